@@ -1,0 +1,4 @@
+from rfusat.cli.main import main
+
+if __name__ == "__main__":
+    main(prog_name="rfusat")

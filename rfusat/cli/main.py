@@ -1,0 +1,45 @@
+"""The `rfusat` program. A command's module loads only when it runs, so `--help` is instant."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from rfusat import __version__
+from rfusat.errors import UserError
+
+COMMANDS = {
+    "simulate": "Generate the MSR dataset.",
+    "inspect": "Describe a dataset and draw its gallery.",
+    "train": "Train a robust classifier and evaluate it.",
+    "evaluate": "Measure a run's accuracy under attack.",
+    "audit": "Check a run for masked gradients.",
+    "export": "Write a run as ONNX, with a GNU Radio flowgraph.",
+    "classify": "Label the signals in a recording.",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"rfusat.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on a closed pipe
+        except (UserError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rfusat")
+def main() -> None:
+    """Train and prove robust modulation classifiers."""

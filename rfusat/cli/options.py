@@ -1,0 +1,46 @@
+"""Flags that several commands share, and flags generated from a `Settings` class."""
+
+from collections.abc import Callable, Collection
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from rfusat.settings import Settings
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+data_dir_option = click.option(
+    "--data-dir",
+    type=click.Path(path_type=Path, file_okay=False),
+    help="Where named datasets are.  [default: $RFUSAT_DATA, else datasets]",
+)
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what is already there.")
+
+
+def settings_options(settings: type[Settings], only: Collection[str] = ()) -> Callable[[Any], Any]:
+    """One flag per field. A flag that is not given arrives as None; `given` drops those."""
+
+    def decorate(command: Any) -> Any:
+        for spec in reversed(fields(settings)):
+            if only and spec.name not in only:
+                continue
+            flag = spec.name.replace("_", "-")
+            text, choices = spec.metadata["help"], spec.metadata["choices"]
+            if choices:
+                text += f" One of: {', '.join(choices)}."
+            if spec.default not in (None, MISSING, ()):
+                items = spec.default if isinstance(spec.default, tuple) else [spec.default]
+                text += f"  [default: {', '.join(map(str, items))}]"
+            if bool in (spec.type, *get_args(spec.type)):
+                option = click.option(f"--{flag}/--no-{flag}", default=None, help=text)
+            else:
+                option = click.option(f"--{flag}", metavar="VALUE", help=text)
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Training objectives: the base methods and the Ulam conditions."""

@@ -1,0 +1,1 @@
+"""Accuracy under attack, stability and the masking audit."""

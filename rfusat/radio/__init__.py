@@ -1,0 +1,1 @@
+"""What is particular to I/Q: channel draws, augmentation and on-air threats."""

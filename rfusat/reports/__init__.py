@@ -1,0 +1,1 @@
+"""Plots, tables and pages. They read results and compute none."""

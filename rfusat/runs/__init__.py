@@ -1,0 +1,1 @@
+"""The run folder: recipe, history, checkpoints and results."""

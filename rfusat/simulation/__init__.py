@@ -1,0 +1,1 @@
+"""The MSR generator and its two back ends."""
