@@ -1,5 +1,18 @@
 """Sizes past which input is refused. Each lies well above real use."""
 
+from rfusat.errors import UserError
+
 MAX_CLASSES = 4096
 MAX_FRAME_LENGTH = 65_536
+MAX_FRAMES = 30_000_000
+MAX_IMAGE_SIDE = 1024
 MAX_UNPACKED_BYTES = 16 << 30  # of a file that must be unpacked or parsed whole
+MAX_METADATA_BYTES = 256 << 20
+MAX_FILES = 100_000  # in one folder or archive
+MAX_ARCHIVE_DEPTH = 3
+MAX_PICKLE_STEPS = 10_000_000
+
+
+def check_limit(what: str, size: int, limit: int, fix: str = "") -> None:
+    if size > limit:
+        raise UserError(f"{what} is {size:,}, past the limit of {limit:,}. {fix}".strip())

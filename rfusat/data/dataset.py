@@ -1,0 +1,218 @@
+"""A labelled set of frames in three splits."""
+
+import copy
+import hashlib
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rfusat.data import disk
+from rfusat.data.cells import cell_ids, mixed_blocks, stratified_order
+from rfusat.data.disk import DiskFrames
+from rfusat.data.frames import as_frames
+from rfusat.data.labels import as_snr, encode_labels, per_frame
+from rfusat.data.splitting import DROPPED, SPLITS, assign_splits
+from rfusat.errors import UserError, unknown
+
+_FRAMES_HASHED_OF_A_LARGE_SPLIT = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Frames `x` (float32 [n, *shape]), class indices `y` (int64) and `snr` (float32) or None.
+
+    In a set too large for memory `x` is a `DiskFrames`; use `sample` and `blocks` to serve both.
+    """
+
+    x: Any
+    y: Tensor
+    snr: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def on_disk(self) -> bool:
+        return isinstance(self.x, DiskFrames)
+
+    def cells(self) -> np.ndarray:
+        """Each frame's (class, SNR) cell, numbered in sorted order."""
+        return cell_ids(self.y.numpy(), None if self.snr is None else self.snr.numpy())
+
+    def take(self, rows: np.ndarray, *, lazily: bool = False) -> "Split":
+        """The given frames, in memory unless they are on disk and `lazily` is set."""
+        index = torch.from_numpy(rows)
+        x = self.x.subset(rows) if lazily and self.on_disk else self.x[index]
+        return Split(x, self.y[index], None if self.snr is None else self.snr[index])
+
+    def sample(self, count: int) -> "Split":
+        """A fixed, shuffled choice of frames. Any prefix holds each cell in proportion."""
+        return self.take(stratified_order(self.cells())[:count])
+
+    def blocks(self, generator: torch.Generator | None = None) -> Iterator["Split"]:
+        """Splits in memory that together hold every frame once.
+
+        Frames on disk come in order or, with a generator, as random mixes of all cells.
+        """
+        if not self.on_disk:
+            yield self
+            return
+        count = max(1, math.ceil(disk.size_in_bytes(self.x.shape) / disk.BLOCK_BYTES))
+        if generator is None:
+            parts = np.array_split(np.arange(len(self)), count)
+        else:
+            seed = torch.randint(1 << 62, (), generator=generator, device=generator.device)
+            random = np.random.default_rng(int(seed))
+            parts = mixed_blocks(self.y.numpy(), self.cells(), count, random)
+        for rows in parts:
+            yield self.take(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """I/Q frames [2, length] in their own units, or images [C, H, W] in [0, 1]."""
+
+    classes: list[str]
+    train: Split = field(repr=False)
+    validation: Split = field(repr=False)
+    test: Split = field(repr=False)
+    name: str = "arrays"
+    source: str = "arrays"
+    true_snr: bool = False
+    sample_rate: float | None = None
+    samples_per_symbol: float | None = None
+    metadata: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        x: Any,
+        y: Any,
+        snr: Any = None,
+        classes: Sequence[str] | None = None,
+        groups: Any = None,
+        **description: Any,
+    ) -> Self:
+        """Split labelled frames 60/20/20 in each (class, SNR) cell, without leaks.
+
+        `x` is complex [n, length], real [n, 2, length] or [n, length, 2], or images. `y` holds
+        names, indices into `classes` or one-hot rows. Frames with the same value in `groups` stay
+        in one split. `description` sets the other fields, such as `name` and `sample_rate`.
+        """
+        frames = x if isinstance(x, DiskFrames) else torch.from_numpy(as_frames(x))
+        labels, names = encode_labels(y, classes, len(frames))
+        levels = as_snr(snr, len(frames))
+        if groups is not None:
+            groups = per_frame(groups, len(frames), "groups")
+        whole = Split(
+            frames, torch.from_numpy(labels), None if levels is None else torch.from_numpy(levels)
+        )
+        homes = assign_splits(frames, labels, whole.cells(), groups)
+        return cls.from_assignment(whole, homes, names, **description)
+
+    @classmethod
+    def from_assignment(
+        cls, whole: Split, homes: np.ndarray, classes: list[str], **description: Any
+    ) -> Self:
+        """`homes` gives each frame's index in `SPLITS`. Each split comes sorted by cell."""
+        order = np.argsort(whole.cells(), kind="stable")
+        parts = [whole.take(order[homes[order] == i], lazily=True) for i in range(len(SPLITS))]
+        dropped = int((homes == DROPPED).sum())
+        description["metadata"] = {**description.get("metadata", {}), "dropped": dropped}
+        return cls(classes, *parts, **description)
+
+    def __post_init__(self) -> None:
+        for name, part in self.splits.items():
+            if len(part) == 0:
+                raise UserError(
+                    f"The {name} split would be empty. Frames that overlap, are equal or come "
+                    "from one burst stay together, so a class needs at least three separate "
+                    "frames or bursts. Add or select more data."
+                )
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {name: getattr(self, name) for name in SPLITS}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.train.x.shape[1:])
+
+    @property
+    def kind(self) -> str:
+        return "iq" if len(self.shape) == 2 else "image"
+
+    def split(self, name: str) -> Split:
+        """One of `SPLITS`, or "all" for the three in that order."""
+        if name in SPLITS:
+            return self.splits[name]
+        if name != "all":
+            raise unknown("split", name, [*SPLITS, "all"])
+        parts = self.splits.values()
+        join: Any = DiskFrames.concatenate if self.train.on_disk else torch.cat
+        snr = [part.snr for part in parts if part.snr is not None]
+        return Split(
+            join([part.x for part in parts]),
+            torch.cat([part.y for part in parts]),
+            torch.cat(snr) if snr else None,
+        )
+
+    @cached_property
+    def hash(self) -> str:
+        """SHA-256 of the frames, labels and split. Of a large set, only some frames enter it."""
+        digest = hashlib.sha256(json.dumps([self.classes, self.shape]).encode())
+        large = disk.is_large((sum(map(len, self.splits.values())), *self.shape))
+        for part in self.splits.values():
+            x = part.x[:: len(part) // _FRAMES_HASHED_OF_A_LARGE_SPLIT + 1 if large else 1]
+            for values in (torch.tensor([len(part)]), x, part.y, part.snr):
+                if values is not None:
+                    digest.update(values.contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def named(self, name: str) -> Self:
+        """The same data under another name, without hashing it again."""
+        renamed = copy.copy(self)
+        vars(renamed)["name"] = name
+        return renamed
+
+    def select(
+        self, classes: Sequence[str] | None = None, snr: Sequence[float] | None = None
+    ) -> Self:
+        """Only these classes and SNRs. Frames keep their split, and classes their order."""
+        if not classes and not snr:
+            return self
+        for name in classes or ():
+            if name not in self.classes:
+                raise unknown("class", name, self.classes)
+        wanted = torch.tensor([not classes or name in classes for name in self.classes])
+        kept = {name: wanted[part.y] for name, part in self.splits.items()}
+        if snr:
+            self._keep_snr(kept, snr)
+        large = disk.is_large((sum(int(mask.sum()) for mask in kept.values()), *self.shape))
+        new_index = wanted.cumsum(0) - 1
+        parts: dict[str, Any] = {}
+        for name, mask in kept.items():
+            part = self.splits[name].take(np.flatnonzero(mask.numpy()), lazily=large)
+            parts[name] = replace(part, y=new_index[part.y])
+        names = [name for name, keep in zip(self.classes, wanted, strict=True) if keep]
+        selection = {"classes": names if classes else None, "snr": list(snr) if snr else None}
+        metadata = {**self.metadata, "selection": selection}
+        return replace(self, classes=names, metadata=metadata, **parts)
+
+    def _keep_snr(self, kept: dict[str, Tensor], snr: Sequence[float]) -> None:
+        for name, part in self.splits.items():
+            if part.snr is None:
+                raise UserError(f"{self.name} has no SNR labels to select by. Leave out --snr.")
+            kept[name] &= torch.isin(part.snr, torch.tensor(snr, dtype=torch.float32))
+            if name == "train" and not kept[name].any():
+                present = [f"{value:g}" for value in part.snr.unique()[:40].tolist()]
+                raise UserError(
+                    f"No frame of {self.name} has a selected SNR. It has: {', '.join(present)}."
+                )

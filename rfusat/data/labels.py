@@ -1,0 +1,97 @@
+"""Labels, class names and SNRs in the forms that people save."""
+
+from typing import Any
+
+import numpy as np
+
+from rfusat.data.frames import as_array
+from rfusat.errors import UserError, unknown
+from rfusat.limits import MAX_CLASSES, check_limit
+
+
+def as_text(value: Any) -> str:
+    """A name that may be stored as UTF-8 bytes."""
+    try:
+        return value.decode() if isinstance(value, bytes) else str(value)
+    except UnicodeDecodeError:
+        raise UserError(f"The name {bytes(value[:60])!r} is not UTF-8. Save it as text.") from None
+
+
+def per_frame(values: Any, count: int, what: str) -> np.ndarray:
+    """One value for each of `count` frames, from a vector, a row or a column."""
+    array = as_array(values, what)
+    if array.size != count or count not in array.shape:
+        raise UserError(
+            f"There are {count:,} frames, but {what} has shape {list(array.shape)}. "
+            "Give one value per frame, with frames along the first axis."
+        )
+    array = array.reshape(count)
+    return np.array([as_text(item) for item in array]) if array.dtype == object else array
+
+
+def as_snr(values: Any, count: int) -> np.ndarray | None:
+    if values is None:
+        return None
+    array = per_frame(values, count, "snr")
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            snr = array.astype(np.float32) + np.float32(0)  # so that −0 is 0
+    except (ValueError, TypeError) as error:
+        raise UserError(f"SNRs must be numbers in dB: {error}") from error
+    if not np.isfinite(snr).all():
+        bad = int(np.argmin(np.isfinite(snr)))
+        raise UserError(f"Frame {bad} has an SNR of {snr[bad]}. Give it a finite one.")
+    return snr
+
+
+def class_names(classes: Any) -> list[str]:
+    names = [as_text(name) for name in as_array(classes, "classes").ravel()[: MAX_CLASSES + 1]]
+    check_limit("The number of classes", len(names), MAX_CLASSES)
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise UserError(f"Two classes are named {repeated!r}. Give each its own name.")
+    return names
+
+
+def is_one_hot(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and min(shape) > 1
+
+
+def decode_one_hot(rows: np.ndarray, first_row: int = 0) -> np.ndarray:
+    valid = ((rows == 1).sum(axis=1) == 1) & ((rows != 0).sum(axis=1) == 1)
+    if not valid.all():
+        raise UserError(
+            f"The label of frame {first_row + int(valid.argmin())} is not one-hot. "
+            "Give one class per frame: a name, an index or a row with a single 1."
+        )
+    return rows.argmax(axis=1)
+
+
+def encode_labels(values: Any, classes: Any, count: int) -> tuple[np.ndarray, list[str]]:
+    """Class indices and the class names: `classes` if given, and else the labels, sorted."""
+    array = as_array(values, "y")
+    array = per_frame(decode_one_hot(array) if is_one_hot(array.shape) else array, count, "y")
+    distinct = np.unique(array)
+    check_limit("The number of classes", len(distinct), MAX_CLASSES, "Are the labels continuous?")
+    which = np.searchsorted(distinct, array).astype(np.int64)
+    named = array.dtype.kind in "SU"
+    labels: list[Any] = [as_text(label) if named else _whole(label) for label in distinct]
+    if classes is None:
+        return which, class_names(labels)
+    names = class_names(classes)
+    index: dict[Any, int] = {name if named else i: i for i, name in enumerate(names)}
+    for label in labels:
+        if named and label not in index:
+            raise unknown("label", label, names)
+        if label not in index:
+            raise UserError(
+                f"Frame {int(np.argmax(array == label))} has label {label}, but with "
+                f"{len(names)} classes labels must run from 0 to {len(names) - 1}."
+            )
+    return np.array([index[label] for label in labels], np.int64)[which], names
+
+
+def _whole(label: np.generic) -> int:
+    if label.dtype.kind not in "biuf" or not float(label.item()).is_integer():
+        raise UserError(f"The label {label} is neither a name nor a whole number.")
+    return int(label.item())

@@ -1,0 +1,81 @@
+"""From a file, folder or archive to a dataset. A format is one entry of `READERS`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rfusat.data.archives import Unpacker, is_packed, list_files
+from rfusat.data.arrays import is_npz, read_npz
+from rfusat.data.damage import parsing, refuse_placeholder
+from rfusat.data.dataset import Dataset
+from rfusat.data.hdf5 import is_hdf5, read_hdf5
+from rfusat.data.pickles import is_pickle
+from rfusat.data.radioml import read_radioml
+from rfusat.data.request import Request
+from rfusat.errors import UserError
+from rfusat.limits import MAX_ARCHIVE_DEPTH
+from rfusat.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Reader:
+    recognises: Callable[[Path], bool]
+    read: Callable[[list[Path], Request], Dataset]
+    many_files: bool = False
+    cached: bool = False
+
+
+# A file belongs to the first reader that recognises it.
+READERS = {
+    "NumPy .npz": Reader(is_npz, read_npz),
+    "HDF5": Reader(is_hdf5, read_hdf5),
+    "RadioML pickle": Reader(is_pickle, read_radioml, cached=True),
+}
+
+
+def read_dataset(request: Request, progress: Progress = silent) -> Dataset:
+    files = list_files(request.path)
+    return _unpack_and_read(files, request)
+
+
+def _unpack_and_read(files: list[Path], request: Request) -> Dataset:
+    # A set left on disk outlives this folder through its open file.
+    with TemporaryDirectory(prefix="rfusat-", ignore_cleanup_errors=True) as scratch:
+        unpacker = Unpacker(Path(scratch))
+        for depth in range(MAX_ARCHIVE_DEPTH + 1):
+            if found := _recognise(files, request):
+                reader, own = found
+                with parsing(own[0] if len(own) == 1 else request.path):
+                    return reader.read(own, request)
+            packed = list(filter(is_packed, files))
+            if not packed:
+                raise _not_a_dataset(files, request)
+            if depth < MAX_ARCHIVE_DEPTH:
+                files = [inner for path in packed for inner in unpacker.unpack(path)]
+    raise UserError(f"{request.path} nests archives over {MAX_ARCHIVE_DEPTH} deep. Unpack it.")
+
+
+def _recognise(files: list[Path], request: Request) -> tuple[Reader, list[Path]] | None:
+    claims: dict[Reader, list[Path]] = {}
+    for path in files:
+        with parsing(path):
+            reader = next((r for r in READERS.values() if r.recognises(path)), None)
+        if reader:
+            claims.setdefault(reader, []).append(path)
+    sets = [path for r, own in claims.items() for path in (own[:1] if r.many_files else own)]
+    if len(sets) > 1:
+        raise UserError(
+            f"{request.path} holds more than one dataset, such as {sets[0].name} and "
+            f"{sets[1].name}. Give the path of one."
+        )
+    return next(iter(claims.items()), None)
+
+
+def _not_a_dataset(files: list[Path], request: Request) -> UserError:
+    if files:
+        refuse_placeholder(max(files, key=lambda path: path.stat().st_size))
+    return UserError(
+        f"{request.path} is incomplete or not a dataset. rfusat reads these, loose or in an "
+        f"archive: {', '.join(READERS)}."
+    )
