@@ -1,0 +1,46 @@
+"""`rfusat simulate`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rfusat.api.simulating import Resources, simulate
+from rfusat.cli.console import print_json, progress_bars
+from rfusat.cli.options import given, json_option, overwrite_option, settings_options
+from rfusat.data.store import read_summary
+from rfusat.simulation.flowgraph import SHIPPED_FLOWGRAPHS
+from rfusat.simulation.settings import Simulation
+
+
+@click.command(
+    "simulate", epilog=f"\b\nThe flowgraphs to copy and edit are in\n{SHIPPED_FLOWGRAPHS}"
+)
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="A folder for dataset.h5, or a file that ends in .h5.",
+)
+@click.option(
+    "--config",
+    type=click.Path(path_type=Path, exists=True, dir_okay=False),
+    help="A TOML file of the settings below. Flags take precedence.",
+)
+@overwrite_option
+@json_option
+@settings_options(Simulation)
+@settings_options(Resources)
+def command(out: Path, config: Path | None, overwrite: bool, as_json: bool, **flags: Any) -> None:
+    """Generate the MSR dataset: modulated frames through a fading channel, at true SNRs."""
+    with progress_bars() as progress:
+        path = simulate(out, config=config, overwrite=overwrite, progress=progress, **given(flags))
+    summary = read_summary(path)
+    backend, frames = summary["simulation"]["backend"], summary["frames"]
+    if as_json:
+        print_json({"path": str(path), "backend": backend, **summary})
+        return
+    click.echo(
+        f"Wrote {path} with the {backend} back end: {frames['train']:,} training, "
+        f"{frames['validation']:,} validation and {frames['test']:,} test frames."
+    )

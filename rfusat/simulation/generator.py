@@ -1,0 +1,82 @@
+"""Frames in batches, made on all cores and handed over in order."""
+
+import hashlib
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rfusat.radio.channel import draw_channel
+from rfusat.simulation.backend import Backend
+from rfusat.simulation.framing import Framing, finish_frames
+from rfusat.simulation.messages import Recording, draw_symbols, draw_tones
+from rfusat.simulation.settings import Simulation
+
+BATCH_SAMPLES = 1 << 19  # transmitted per batch. Batches are seeded, so this decides the data
+Batch = tuple[str, NDArray[np.float32], NDArray[np.int64], NDArray[np.float32]]
+"""A split's name, then x [n, 2, length], y [n] and snr [n]."""
+
+
+class FrameGenerator:
+    """Makes each split in order of class, then of SNR."""
+
+    def __init__(self, simulation: Simulation, backend: Backend) -> None:
+        self._simulation, self._backend = simulation, backend
+        self._framings = {
+            name: Framing(simulation, name, backend.is_analogue(name))
+            for name in simulation.class_names
+        }
+        self._recording = None
+        if simulation.audio is not None:
+            longest = max((f.items for f in self._framings.values() if f.analogue), default=1)
+            self._recording = Recording(Path(simulation.audio), simulation, longest)
+
+    def batches(self, workers: int) -> Generator[Batch, None, None]:
+        """Few batches are in hand at a time, so memory does not grow with the dataset."""
+        pending: deque[Future[Batch]] = deque()
+        pool = ThreadPoolExecutor(workers)
+        try:
+            for job in self._jobs():
+                pending.append(pool.submit(self._batch, *job))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            # Without waiting: a thread may be stuck on a flowgraph until the back end is closed.
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _jobs(self) -> Iterator[tuple[str, int, str, range]]:
+        for split, count in self._simulation.split_frames.items():
+            for label, (name, framing) in enumerate(self._framings.items()):
+                size = max(1, BATCH_SAMPLES // framing.stretch)
+                for first in range(0, count, size):
+                    yield split, label, name, range(first, min(first + size, count))
+
+    def _batch(self, split: str, label: int, name: str, frames: range) -> Batch:
+        simulation, framing, count = self._simulation, self._framings[name], len(frames)
+        # Seeded by name, so that no class or split depends on the others or on the thread.
+        key = hashlib.sha256(repr((simulation.seed, split, name, frames.start)).encode())
+        message_rng, channel_rng, noise_rng = np.random.default_rng(list(key.digest())).spawn(3)
+
+        message = self._message(framing, split, count, message_rng)
+        stream = self._backend.transmit(name, message.ravel(), framing.factor)
+        draws = draw_channel(simulation, count, channel_rng)
+        received = self._backend.propagate(framing.excerpts(stream, draws))
+
+        per_cell = simulation.split_frames[split] // len(simulation.snrs)
+        snr = np.array(simulation.snrs, np.float32)[np.array(frames) // per_cell]
+        x = finish_frames(received, snr if simulation.noise else None, name, noise_rng)
+        return split, x, np.full(count, label, np.int64), snr
+
+    def _message(
+        self, framing: Framing, split: str, count: int, rng: np.random.Generator
+    ) -> NDArray:
+        if not framing.analogue:
+            return draw_symbols(count, framing.items, rng)
+        if self._recording is not None:
+            return self._recording.draw(split, count, framing.items, rng)
+        return draw_tones(self._simulation, count, framing.items, rng)

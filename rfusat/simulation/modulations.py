@@ -1,0 +1,93 @@
+"""The built-in modulations: each one's flowgraph, and that flowgraph's twin in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rfusat.simulation import filters
+
+if TYPE_CHECKING:
+    from rfusat.simulation.settings import Simulation
+
+
+@dataclass(frozen=True)
+class Modulation:
+    flowgraph: str
+    modulate: Callable[[NDArray, Simulation], NDArray]  # a stream of bytes or audio → I/Q
+    analogue: bool = False
+
+
+def _psk(order: int, turn: float = 0.0) -> NDArray:
+    return np.exp(2j * np.pi * (np.arange(order) + turn) / order)
+
+
+def _pam(order: int) -> NDArray:
+    return np.arange(1 - order, order, 2)
+
+
+def _qam(side: int) -> NDArray:
+    return (_pam(side)[:, None] + 1j * _pam(side)).ravel()
+
+
+def _linear(points: NDArray, symbols: NDArray, simulation: Simulation) -> NDArray:
+    points = points / np.sqrt(np.mean(abs(points) ** 2))
+    pulse = filters.root_raised_cosine(simulation.samples_per_symbol, simulation.rolloff)
+    values = points[symbols % len(points)]
+    return filters.filter_stream(values, pulse, simulation.samples_per_symbol)
+
+
+def _cpfsk(symbols: NDArray, simulation: Simulation) -> NDArray:
+    period = simulation.samples_per_symbol
+    levels = np.repeat(_pam(2)[symbols % 2], period)
+    return _frequency_modulate(levels, np.pi * simulation.cpfsk_index / period)
+
+
+def _gfsk(symbols: NDArray, simulation: Simulation) -> NDArray:
+    period = simulation.samples_per_symbol
+    pulse = filters.gaussian_pulse(period, simulation.gfsk_bt)
+    levels = filters.filter_stream(_pam(2)[symbols % 2], pulse, period).real
+    return _frequency_modulate(levels, simulation.gfsk_sensitivity)
+
+
+def _am_dsb(audio: NDArray, simulation: Simulation) -> NDArray:
+    return (1 + _interpolate(audio, simulation).real.clip(-1, 1)).astype(np.complex64)
+
+
+def _am_ssb(audio: NDArray, simulation: Simulation) -> NDArray:
+    sideband = filters.filter_stream(audio, filters.analytic_taps(simulation.hilbert_taps))
+    return _interpolate(sideband, simulation)
+
+
+def _wbfm(audio: NDArray, simulation: Simulation) -> NDArray:
+    sensitivity = 2 * np.pi * simulation.fm_deviation / simulation.sample_rate
+    return _frequency_modulate(_interpolate(audio, simulation).real.clip(-1, 1), sensitivity)
+
+
+def _interpolate(audio: NDArray, simulation: Simulation) -> NDArray:
+    factor = simulation.audio_interpolation
+    return filters.filter_stream(audio, filters.interpolation_taps(factor), factor)
+
+
+def _frequency_modulate(levels: NDArray, radians_per_sample: float) -> NDArray:
+    return filters.phasor(radians_per_sample * np.cumsum(levels, dtype=np.float64))
+
+
+MODULATIONS = {
+    "8PSK": Modulation("linear", partial(_linear, _psk(8))),
+    "AM-DSB": Modulation("am_dsb", _am_dsb, analogue=True),
+    "AM-SSB": Modulation("am_ssb", _am_ssb, analogue=True),
+    "BPSK": Modulation("linear", partial(_linear, _psk(2))),
+    "CPFSK": Modulation("fsk", _cpfsk),
+    "GFSK": Modulation("fsk", _gfsk),
+    "PAM4": Modulation("linear", partial(_linear, _pam(4))),
+    "QAM16": Modulation("linear", partial(_linear, _qam(4))),
+    "QAM64": Modulation("linear", partial(_linear, _qam(8))),
+    "QPSK": Modulation("linear", partial(_linear, _psk(4, turn=0.5))),
+    "WBFM": Modulation("wbfm", _wbfm, analogue=True),
+}
