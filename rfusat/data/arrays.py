@@ -79,8 +79,8 @@ def read_npz(files: list[Path], request: Request) -> Dataset:
             role: _read_npy(archive, members[key], path)
             for role, key in find_arrays(members, path).items()
         }
-    optional = (arrays.get(role) for role in ("snr", "classes", "groups"))
-    return Dataset.from_arrays(arrays["x"], arrays["y"], *optional, **describe(arrays))
+    optional: dict[str, Any] = {role: arrays.get(role) for role in ("snr", "classes", "groups")}
+    return Dataset.from_arrays(arrays["x"], arrays["y"], **optional, **describe(arrays))
 
 
 def _read_npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> np.ndarray:

@@ -58,7 +58,7 @@ def find_named(name: str, folder: Path) -> Path | None:
             path
             for path in entries
             if family_of(path) == name and path.suffix.lower() not in _SIDE_FILES
-            if path.is_file() or any(filter(is_visible, _names_in(path)))
+            if path.is_file() or _children(path)
         ]
         if found:
             best = min(found, key=lambda path: _preference(path, NAMED[name]))
@@ -82,13 +82,13 @@ def _preference(path: Path, named: Named) -> tuple[int, int, str]:
     return rank, len(path.name), path.name
 
 
-def _names_in(folder: Path) -> list[str]:
+def _children(folder: Path) -> list[Path]:
     readable = folder.is_dir() and os.access(folder, os.R_OK | os.X_OK)
-    return [path.name for path in folder.iterdir()] if readable else []
+    return [path for path in folder.iterdir() if is_visible(path.name)] if readable else []
 
 
 def _levels(folder: Path) -> Iterator[list[Path]]:
     entries = [folder]
     for _ in range(_SEARCH_DEPTH):
-        entries = [path / name for path in entries for name in filter(is_visible, _names_in(path))]
+        entries = [child for path in entries for child in _children(path)]
         yield entries

@@ -123,10 +123,12 @@ class Dataset:
     ) -> Self:
         """`homes` gives each frame's index in `SPLITS`. Each split comes sorted by cell."""
         order = np.argsort(whole.cells(), kind="stable")
-        parts = [whole.take(order[homes[order] == i], lazily=True) for i in range(len(SPLITS))]
+        train, validation, test = (
+            whole.take(order[homes[order] == i], lazily=True) for i in range(len(SPLITS))
+        )
         dropped = int((homes == DROPPED).sum())
         description["metadata"] = {**description.get("metadata", {}), "dropped": dropped}
-        return cls(classes, *parts, **description)
+        return cls(classes, train, validation, test, **description)
 
     def __post_init__(self) -> None:
         for name, part in self.splits.items():

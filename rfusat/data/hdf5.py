@@ -17,7 +17,7 @@ from rfusat.data.disk import DiskFrames
 from rfusat.data.labels import as_snr, as_text, decode_one_hot, encode_labels, is_one_hot
 from rfusat.data.request import Request
 from rfusat.data.splitting import SPLITS
-from rfusat.data.store import FORMAT_VERSION
+from rfusat.data.store import FORMAT, FORMAT_VERSION
 from rfusat.errors import UserError
 from rfusat.limits import MAX_CLASSES, MAX_FRAMES, MAX_METADATA_BYTES, check_limit
 
@@ -38,7 +38,7 @@ def read_hdf5(files: list[Path], request: Request) -> Dataset:
     (path,) = files
     file = h5py.File(path, "r")
     try:
-        is_ours = as_text(file.attrs.get("format")) == "rfusat-dataset"
+        is_ours = as_text(file.attrs.get("format")) == FORMAT
         dataset = _read_ours(file, path) if is_ours else _read_arrays(file, path)
     except BaseException:
         file.close()
@@ -110,8 +110,8 @@ def _read_arrays(file: h5py.File, path: Path) -> Dataset:
     for role, key in find_arrays(file.attrs, path, required=()).items():
         small.setdefault(role, file.attrs[key])
     classes, source = small.get("classes"), "arrays"
-    is_2018 = x.shape[1:] == (2, 1024) and y.shape[1:] == (len(CLASSES_2018),)
-    if classes is None and is_2018 and {"X", "Y", "Z"} <= set(members):
+    laid_out_as_2018 = {"X", "Y", "Z"} <= set(members) and y.shape[1:] == (len(CLASSES_2018),)
+    if classes is None and laid_out_as_2018:
         classes, source = CLASSES_2018, "2018.01a"
     return Dataset.from_arrays(
         x if disk.is_large(x.shape) else x[:],

@@ -118,8 +118,9 @@ def _probe_hop(frames: Any, order: np.ndarray) -> int | None:
     for first, second in pairs:
         starts = (first == second[:, :1]).all(axis=0)[: max(length - _MIN_SHARED_SAMPLES + 1, 0)]
         # A first sample that turns up all over the frame is silence or a constant level.
-        candidates = np.flatnonzero(starts) if starts.sum() <= length // 4 else []
-        for hop in candidates:
+        if starts.sum() > length // 4:
+            continue
+        for hop in np.flatnonzero(starts):
             if hop and np.array_equal(first[:, hop:], second[:, :-hop]):
                 hops[int(hop)] += 1
                 break

@@ -7,15 +7,28 @@ from tempfile import TemporaryDirectory
 
 from rfusat.data.archives import Unpacker, is_packed, list_files
 from rfusat.data.arrays import is_npz, read_npz
+from rfusat.data.bursts import read_sigmf
+from rfusat.data.cache import cached
 from rfusat.data.damage import parsing, refuse_placeholder
 from rfusat.data.dataset import Dataset
 from rfusat.data.hdf5 import is_hdf5, read_hdf5
+from rfusat.data.images import (
+    is_cifar10,
+    is_cifar100,
+    is_mnist,
+    read_cifar10,
+    read_cifar100,
+    read_mnist,
+)
 from rfusat.data.pickles import is_pickle
 from rfusat.data.radioml import read_radioml
+from rfusat.data.recordings import is_sigmf
 from rfusat.data.request import Request
 from rfusat.errors import UserError
 from rfusat.limits import MAX_ARCHIVE_DEPTH
 from rfusat.progress import Progress, silent
+
+_SLOW_BYTES = 20 << 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +41,10 @@ class Reader:
 
 # A file belongs to the first reader that recognises it.
 READERS = {
+    "SigMF": Reader(is_sigmf, read_sigmf, many_files=True),
+    "CIFAR-10": Reader(is_cifar10, read_cifar10, many_files=True),
+    "CIFAR-100": Reader(is_cifar100, read_cifar100, many_files=True),
+    "MNIST": Reader(is_mnist, read_mnist, many_files=True),
     "NumPy .npz": Reader(is_npz, read_npz),
     "HDF5": Reader(is_hdf5, read_hdf5),
     "RadioML pickle": Reader(is_pickle, read_radioml, cached=True),
@@ -36,23 +53,37 @@ READERS = {
 
 def read_dataset(request: Request, progress: Progress = silent) -> Dataset:
     files = list_files(request.path)
-    return _unpack_and_read(files, request)
+    found = _recognise(files, request)
+    if found and not found[0].cached:
+        return _read(*found, request)
+    sources = found[1] if found else list(filter(is_packed, files))
+    if not sources:
+        raise _not_a_dataset(files, request)
+
+    def read() -> Dataset:
+        if sum(path.stat().st_size for path in sources) > _SLOW_BYTES:
+            progress(f"Reading {request.path}. Later loads will come from a cache.", 0, 0)
+        return _read(*found, request) if found else _unpack_and_read(sources, request)
+
+    return cached(sources, request, read)
 
 
-def _unpack_and_read(files: list[Path], request: Request) -> Dataset:
+def _read(reader: Reader, files: list[Path], request: Request) -> Dataset:
+    with parsing(files[0] if len(files) == 1 else request.path):
+        return reader.read(files, request)
+
+
+def _unpack_and_read(packed: list[Path], request: Request) -> Dataset:
     # A set left on disk outlives this folder through its open file.
     with TemporaryDirectory(prefix="rfusat-", ignore_cleanup_errors=True) as scratch:
         unpacker = Unpacker(Path(scratch))
-        for depth in range(MAX_ARCHIVE_DEPTH + 1):
+        for _ in range(MAX_ARCHIVE_DEPTH):
+            files = [inner for path in packed for inner in unpacker.unpack(path)]
             if found := _recognise(files, request):
-                reader, own = found
-                with parsing(own[0] if len(own) == 1 else request.path):
-                    return reader.read(own, request)
+                return _read(*found, request)
             packed = list(filter(is_packed, files))
             if not packed:
                 raise _not_a_dataset(files, request)
-            if depth < MAX_ARCHIVE_DEPTH:
-                files = [inner for path in packed for inner in unpacker.unpack(path)]
     raise UserError(f"{request.path} nests archives over {MAX_ARCHIVE_DEPTH} deep. Unpack it.")
 
 
