@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from rfusat.data.damage import head, parsing
 from rfusat.errors import UserError
-from rfusat.limits import MAX_FILES, MAX_UNPACKED_BYTES, check_limit
+from rfusat.limits import MAX_FILES, check_limit, max_content_bytes
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -76,8 +76,9 @@ def check_member(archive: Path, name: str, is_plain: bool) -> None:
 class Unpacker:
     """Unpacks files into a scratch folder, within one allowance of bytes and files."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, sources: list[Path]) -> None:
         self._folder = folder
+        self._allowance = max_content_bytes(sum(path.stat().st_size for path in sources))
         self._archives = self._members = self._bytes = 0
 
     def unpack(self, path: Path) -> list[Path]:
@@ -121,7 +122,7 @@ class Unpacker:
         check_member(path, name, is_plain)
         self._members += 1
         check_limit(f"The number of files in {path.name}", self._members, MAX_FILES)
-        _check_unpacked(path, self._bytes + size)
+        self._check_size(path, self._bytes + size)
 
     def _copy(self, path: Path, source: IO[bytes], destination: Path) -> None:
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -132,9 +133,8 @@ class Unpacker:
 
     def _count(self, path: Path, size: int) -> None:
         self._bytes += size
-        _check_unpacked(path, self._bytes)
+        self._check_size(path, self._bytes)
 
-
-def _check_unpacked(path: Path, size: int) -> None:
-    fix = "Unpack it yourself and give the file inside."
-    check_limit(f"The unpacked size of {path.name} in bytes", size, MAX_UNPACKED_BYTES, fix)
+    def _check_size(self, path: Path, size: int) -> None:
+        fix = "Unpack it yourself and give the file inside."
+        check_limit(f"The unpacked size of {path.name} in bytes", size, self._allowance, fix)

@@ -13,7 +13,7 @@ from rfusat.data.damage import damaged, parsing
 from rfusat.data.dataset import Dataset
 from rfusat.data.request import Request
 from rfusat.errors import UserError
-from rfusat.limits import MAX_UNPACKED_BYTES, check_limit
+from rfusat.limits import check_limit, max_content_bytes
 
 # The names that each array may have, in any letter case. A role's own name wins over the others.
 ROLES = {
@@ -73,17 +73,18 @@ def read_npz(files: list[Path], request: Request) -> Dataset:
     (path,) = files
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-        check_limit(f"The unpacked size of {path.name}", size, MAX_UNPACKED_BYTES, "Use HDF5.")
+        limit = max_content_bytes(path.stat().st_size)
+        check_limit(f"The unpacked size of {path.name} in bytes", size, limit, "Save it as HDF5.")
         members = {Path(member.filename).stem: member for member in archive.infolist()}
         arrays = {
-            role: _read_npy(archive, members[key], path)
+            role: read_npy(archive, members[key], path)
             for role, key in find_arrays(members, path).items()
         }
     optional: dict[str, Any] = {role: arrays.get(role) for role in ("snr", "classes", "groups")}
     return Dataset.from_arrays(arrays["x"], arrays["y"], **optional, **describe(arrays))
 
 
-def _read_npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> np.ndarray:
+def read_npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> np.ndarray:
     """As `np.load` does, but checking the header before allocating what it asks for."""
     npy = np.lib.format
     with archive.open(member) as file:

@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import time
+import zipfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rfusat.data.arrays import read_npy
 from rfusat.data.dataset import Dataset, Split
 from rfusat.data.request import Request
 from rfusat.data.splitting import SPLITS
@@ -26,6 +28,7 @@ from rfusat.files import PARTIAL_SUFFIX, atomic
 
 MAX_CACHE_BYTES = 8 << 30
 _PREFIX = "dataset-"
+_KEY_DIGITS = 32
 _CHECKED_PIECES = 64
 _PIECE_BYTES = 1 << 20
 _ABANDONED_SECONDS = 3600
@@ -54,7 +57,7 @@ def cached(files: list[Path], request: Request, read: Callable[[], Dataset]) -> 
 
 def _entry(request: Request) -> Path:
     """One entry per source, so that a changed source replaces its old one."""
-    key = hashlib.sha256(os.fsencode(request.path.absolute())).hexdigest()[:32]
+    key = hashlib.sha256(os.fsencode(request.path.absolute())).hexdigest()[:_KEY_DIGITS]
     return cache_folder() / f"{_PREFIX}{key}.npz"
 
 
@@ -82,12 +85,16 @@ def _checksum(path: Path, size: int) -> int:
 
 
 def _load(entry: Path, signature: str) -> Dataset | None:
-    with entry.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-        header = json.loads(stored["header"].item())
+    with zipfile.ZipFile(entry) as archive:
+
+        def stored(key: str) -> np.ndarray:
+            return read_npy(archive, archive.getinfo(f"{key}.npy"), entry)
+
+        header = json.loads(stored("header").item())
         if header["signature"] != signature:
             return None
         parts = {
-            name: Split(*(torch.from_numpy(stored[key]) for key in keys))
+            name: Split(*(torch.from_numpy(stored(key)) for key in keys))
             for name, keys in header["arrays"].items()
         }
     dataset = Dataset(**parts, **header["fields"])  # type: ignore[arg-type]
@@ -118,7 +125,10 @@ def _save(entry: Path, signature: str, dataset: Dataset) -> None:
 
 def _evict(folder: Path) -> None:
     """Remove the entries used longest ago, and what killed processes left half written."""
-    entries = sorted(folder.glob(f"{_PREFIX}*.npz"), key=lambda path: -path.stat().st_mtime_ns)
+    entries = sorted(
+        folder.glob(_PREFIX + "[0-9a-f]" * _KEY_DIGITS + ".npz"),
+        key=lambda path: -path.stat().st_mtime_ns,
+    )
     total = 0
     for entry in entries:
         total += entry.stat().st_size

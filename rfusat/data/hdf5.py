@@ -1,6 +1,9 @@
 """HDF5 files: rfusat's own format, RadioML 2018.01A, and plain arrays with labels."""
 
 import json
+import os
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,8 +12,8 @@ import h5py
 import numpy as np
 import torch
 
-from rfusat.data import disk
-from rfusat.data.arrays import describe, find_arrays
+from rfusat.data import disk, hdf5_trial
+from rfusat.data.arrays import ROLES, describe, find_arrays
 from rfusat.data.damage import damaged
 from rfusat.data.dataset import Dataset, Split
 from rfusat.data.disk import DiskFrames
@@ -28,6 +31,8 @@ CLASSES_2018 = (
     *("AM-SSB-WC", "AM-SSB-SC", "AM-DSB-WC", "AM-DSB-SC", "FM", "GMSK", "OQPSK"),
 )
 _LABELS_PER_READ = 1 << 20
+_OWN_ATTRIBUTES = ("format", "format_version", "metadata")
+_TRIAL_SECONDS = 300
 
 
 def is_hdf5(path: Path) -> bool:
@@ -36,6 +41,7 @@ def is_hdf5(path: Path) -> bool:
 
 def read_hdf5(files: list[Path], request: Request) -> Dataset:
     (path,) = files
+    _try_in_child(path)
     file = h5py.File(path, "r")
     try:
         is_ours = as_text(file.attrs.get("format")) == FORMAT
@@ -46,6 +52,21 @@ def read_hdf5(files: list[Path], request: Request) -> Dataset:
     if not dataset.train.on_disk:
         file.close()
     return dataset
+
+
+def _try_in_child(path: Path) -> None:
+    names = [*SPLITS, *_OWN_ATTRIBUTES, *(name for names in ROLES.values() for name in names)]
+    trial = subprocess.run(
+        [sys.executable, "-P", hdf5_trial.__file__, path, *names],
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # its threads would count against the caps
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=_TRIAL_SECONDS,
+    )
+    if trial.returncode:
+        is_explained = trial.returncode == hdf5_trial.DAMAGED
+        raise damaged(path, trial.stdout if is_explained else "the HDF5 library fails on it")
 
 
 class _Members(Mapping[str, Any]):
@@ -105,6 +126,9 @@ def _read_ours(file: h5py.File, path: Path) -> Dataset:
 def _read_arrays(file: h5py.File, path: Path) -> Dataset:
     members = _Members(file)
     found = {role: members[key] for role, key in find_arrays(members, path).items()}
+    for role, member in found.items():
+        if isinstance(member, _Members):
+            raise UserError(f"In {path.name}, {role} is a group. Put the arrays at the top level.")
     x, y = DiskFrames.whole(found.pop("x")), found.pop("y")
     small = {role: _read_small(array) for role, array in found.items()}
     for role, key in find_arrays(file.attrs, path, required=()).items():

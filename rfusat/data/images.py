@@ -101,8 +101,8 @@ def _finder(
 
 
 def _read_fields(path: Path) -> dict[str, Any]:
-    content = load_pickle(path)
-    return {as_text(key): value for key, value in content.items()}
+    fields = load_pickle(path).items()
+    return {as_text(key): value for key, value in fields if isinstance(key, str | bytes)}
 
 
 def _read_cifar_batch(path: Path, label_field: str, label_bytes: int) -> Batch:

@@ -5,6 +5,7 @@ No class or function that a file names is ever imported or called, NumPy's inclu
 `np.frombuffer` makes the array.
 """
 
+import codecs
 import io
 import pickle
 import re
@@ -18,8 +19,12 @@ import numpy as np
 from rfusat.data.damage import head, parsing
 from rfusat.data.labels import as_text
 from rfusat.errors import UserError
-from rfusat.limits import MAX_PICKLE_STEPS, MAX_UNPACKED_BYTES, check_limit
+from rfusat.limits import MAX_PICKLE_STEPS, MAX_UNPACKED_BYTES, check_limit, max_content_bytes
 
+EXPECTED_CONTENT = (
+    "a RadioML pickle holds {(modulation, snr): frames}. "
+    "Save other arrays with numpy.savez(path, x=..., y=..., snr=...)."
+)
 _START = re.compile(rb"\x80[\x02-\x05]|\([dl]|\}[q(]|c[\w.]+\n\w+\n")
 _MAX_TUPLE_ITEMS = 200  # hashing a vast or deeply nested key would hang or crash
 _TUPLE_OPCODES = pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3
@@ -31,12 +36,16 @@ def is_pickle(path: Path) -> bool:
     return _START.match(head(path)) is not None
 
 
-def load_pickle(path: Path) -> Any:
-    """The file's content. Python 2 strings come as bytes, and arrays need `unpickled_array`."""
+def load_pickle(path: Path) -> dict[Any, Any]:
+    """The file's dict. Python 2 strings come as bytes, and arrays need `unpickled_array`."""
     size = path.stat().st_size
     check_limit(f"The size of {path.name}", size, MAX_UNPACKED_BYTES, "Save it as HDF5.")
     with parsing(path), _BoundedFile(path, size) as file:
-        return _Unpickler(file, path).load()
+        content = _Unpickler(file, path).load()
+        if not isinstance(content, dict):
+            raise UserError(f"{path.name} is not a dataset: {EXPECTED_CONTENT}")
+        _check_content_size(content, path, max_content_bytes(size))
+    return content
 
 
 def unpickled_array(value: Any) -> np.ndarray:
@@ -46,7 +55,6 @@ def unpickled_array(value: Any) -> np.ndarray:
     if not isinstance(value, list | tuple):
         raise TypeError(f"expected an array, not a {type(value).__name__}")
     if value and all(isinstance(item, _Array) for item in value):
-        check_unpickled_size([item.array for item in value])
         return np.stack([item.array for item in value])
     if all(isinstance(item, int | float) for item in value):
         return np.array(value)
@@ -55,9 +63,15 @@ def unpickled_array(value: Any) -> np.ndarray:
     raise TypeError("expected an array, not nested lists")
 
 
-def check_unpickled_size(arrays: list[np.ndarray]) -> None:
-    """A small pickle can refer to one array any number of times."""
-    check_limit("The size of the arrays", sum(a.nbytes for a in arrays), MAX_UNPACKED_BYTES)
+def _check_content_size(content: dict[Any, Any], path: Path, limit: int) -> None:
+    """A small pickle can refer to one array or list any number of times."""
+    size = count = 0
+    for value in content.values():
+        items = value if isinstance(value, list | tuple) else [value]
+        count += len(items)
+        size += sum(item.array.nbytes for item in items if isinstance(item, _Array))
+        check_limit(f"The number of items in {path.name}", count, MAX_PICKLE_STEPS)
+        check_limit(f"The size of the arrays in {path.name}", size, limit)
 
 
 class _Dtype:
@@ -98,7 +112,7 @@ class _BoundedFile(io.BufferedReader):
     """A file that allocates no more than its size, whatever length a damaged pickle asks for."""
 
     def __init__(self, path: Path, size: int) -> None:
-        super().__init__(io.FileIO(path), buffer_size=1 << 20)
+        super().__init__(io.FileIO(path), buffer_size=min(size + 1, 16 << 20))
         self.size = size
 
     def read(self, size: Any = -1) -> bytes:
@@ -110,7 +124,8 @@ class _BoundedFile(io.BufferedReader):
         line = super().readline(size)
         if not line.endswith(b"\n"):
             raise EOFError
-        return line
+        # Python 2 on Windows, and Git there, save a text pickle with CR LF.
+        return line[:-2] + b"\n" if line.endswith(b"\r\n") else line
 
 
 # The Python implementation, since the C one allocates whatever a memo index asks for and lets no
@@ -120,15 +135,17 @@ class _Unpickler(pickle._Unpickler):
 
     def __init__(self, file: _BoundedFile, path: Path) -> None:
         super().__init__(file, encoding="bytes")
-        self.path = path
+        self.file, self.path = file, path
         self.steps = 0
         self.stand_ins = _NUMPY_STAND_INS | {
             "_codecs.encode": cache(lambda text, encoding: text.encode("latin1")),
             "__builtin__.bytes": lambda: b"",
-            "collections.OrderedDict": lambda items=(): {key: value for key, value in items},  # noqa: C416
+            "collections.OrderedDict": lambda: {},
         }
         handlers: dict[int, Any] = dict(pickle._Unpickler.dispatch)
         handlers[pickle.BUILD[0]] = _Unpickler._build
+        handlers[pickle.STRING[0]] = _Unpickler._string
+        # The base class would fill a bytearray of the declared length before reading any of it.
         handlers[pickle.BYTEARRAY8[0]] = handlers[pickle.BINBYTES8[0]]
         self.dispatch = {  # type: ignore[misc]
             code: _guarded(handler, code in _TUPLE_OPCODES)
@@ -144,6 +161,13 @@ class _Unpickler(pickle._Unpickler):
                 "dataset may hold only arrays and plain containers. Nothing in it was run."
             )
         return self.stand_ins[known]
+
+    def _string(self) -> None:
+        """As the base class does, less two copies of each array's text."""
+        line = self.file.readline()
+        if line[-2:] not in (b"'\n", b'"\n'):
+            raise pickle.UnpicklingError("a string is not closed")
+        self.stack.append(codecs.escape_decode(memoryview(line)[1:-2])[0])
 
     def _build(self) -> None:
         state = self.stack.pop()

@@ -9,7 +9,7 @@ from rfusat.data.catalogue import NAMED, family_of
 from rfusat.data.dataset import Dataset
 from rfusat.data.frames import as_frames
 from rfusat.data.labels import as_text
-from rfusat.data.pickles import check_unpickled_size, load_pickle, unpickled_array
+from rfusat.data.pickles import EXPECTED_CONTENT, load_pickle, unpickled_array
 from rfusat.data.request import Request
 from rfusat.errors import UserError
 
@@ -41,36 +41,31 @@ def read_radioml(files: list[Path], request: Request) -> Dataset:
 
 
 def _read_cells(path: Path) -> dict[tuple[str, float], np.ndarray]:
-    content = load_pickle(path)
-    if not isinstance(content, dict) or not content or not all(map(_is_cell_key, content)):
-        raise UserError(
-            f"{path.name} is not a dataset: a pickle must hold {{(modulation, snr): frames}}. "
-            "Save other arrays with numpy.savez(path, x=..., y=..., snr=...)."
-        )
     cells: dict[tuple[str, float], np.ndarray] = {}
-    arrays = {id(value): value for value in content.values()}
-    arrays = {identity: unpickled_array(value) for identity, value in arrays.items()}
-    for (name, snr), value in content.items():
-        key = as_text(name), float(snr)
-        if key in cells:
-            raise UserError(f"{path.name} holds the cell {key} twice. Merge the two.")
-        cells[key] = arrays[id(value)]
-    check_unpickled_size(list(cells.values()))
+    for key, value in load_pickle(path).items():
+        cell = _cell_of(key, path)
+        if cell in cells:
+            raise UserError(f"{path.name} holds the cell {cell} twice. Merge the two.")
+        cells[cell] = unpickled_array(value)
     if not any(frames.size for frames in cells.values()):
         raise UserError(f"{path.name} is not a dataset: it holds no frames.")
-    return {key: frames for key, frames in cells.items() if frames.size}
+    return {cell: frames for cell, frames in cells.items() if frames.size}
 
 
-def _is_cell_key(key: Any) -> bool:
-    return isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], str | bytes)
+def _cell_of(key: Any, path: Path) -> tuple[str, float]:
+    if isinstance(key, tuple) and len(key) == 2:
+        for name, snr in (key, key[::-1]):
+            if isinstance(name, str | bytes):
+                return as_text(name), float(snr)
+    raise UserError(f"{path.name} is not a dataset: {EXPECTED_CONTENT}")
 
 
 def _join(cells: dict[Any, np.ndarray], keys: list[Any], count: int) -> np.ndarray:
-    """Empty `cells` into one array, so that the frames are never in memory twice."""
+    """Empty `cells` into one array, freeing each as it is copied."""
     joined, start = None, 0
     for name, snr in keys:
         where = f"{name} at SNR {snr:g}"
-        frames = as_frames(cells.pop((name, snr)), lambda row, at=where: f"Frame {row} of {at}")  # type: ignore[misc]
+        frames = _checked(cells.pop((name, snr)), where)
         if joined is None:
             joined = np.empty((count, *frames.shape[1:]), np.float32)
         if frames.shape[1:] != joined.shape[1:]:
@@ -82,3 +77,7 @@ def _join(cells: dict[Any, np.ndarray], keys: list[Any], count: int) -> np.ndarr
         start += len(frames)
     assert joined is not None
     return joined
+
+
+def _checked(array: np.ndarray, where: str) -> np.ndarray:
+    return as_frames(array, lambda row: f"Frame {row} of {where}")

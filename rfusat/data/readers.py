@@ -76,7 +76,7 @@ def _read(reader: Reader, files: list[Path], request: Request) -> Dataset:
 def _unpack_and_read(packed: list[Path], request: Request) -> Dataset:
     # A set left on disk outlives this folder through its open file.
     with TemporaryDirectory(prefix="rfusat-", ignore_cleanup_errors=True) as scratch:
-        unpacker = Unpacker(Path(scratch))
+        unpacker = Unpacker(Path(scratch), packed)
         for _ in range(MAX_ARCHIVE_DEPTH):
             files = [inner for path in packed for inner in unpacker.unpack(path)]
             if found := _recognise(files, request):

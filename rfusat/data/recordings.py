@@ -4,7 +4,7 @@ import json
 import math
 import re
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -96,7 +96,7 @@ def sigmf_recordings(paths: list[Path]) -> Iterator[Recording]:
             files = _tar_members(archive)
         else:
             scratch = TemporaryDirectory(prefix="rfusat-", ignore_cleanup_errors=True)
-            Unpacker(Path(scratch.name)).unpack(archive)
+            Unpacker(Path(scratch.name), [archive]).unpack(archive)
             files = _whole(list_files(Path(scratch.name)))
         if not any(name.suffix.lower() == META for name in files):
             raise damaged(archive, f"it has no {META} file")
@@ -120,7 +120,7 @@ def _open_raw(path: Path) -> Recording:
     return Recording(path.name, length, read)
 
 
-def _whole(paths: Any) -> dict[Path, _Stored]:
+def _whole(paths: Iterable[Path]) -> dict[Path, _Stored]:
     return {path: _Stored(path, 0, path.stat().st_size) for path in paths}
 
 

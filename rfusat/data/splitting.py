@@ -47,11 +47,13 @@ def assign_splits(
 
 def hold_out_validation(frames: Any, labels: np.ndarray, test_count: int) -> np.ndarray:
     """Splits for a set whose first `test_count` frames are its official test set."""
-    homes = np.full(len(labels), TRAIN, np.int8)
-    homes[:test_count] = TEST
-    by_class = test_count + np.argsort(labels[test_count:], kind="stable")
+    rows = np.arange(len(labels))
+    relations = find_relations(frames, rows)
+    homes = np.where(rows < test_count, TEST, TRAIN)
+    distinct = rows[(homes == TRAIN) & (relations.original == rows)]
+    by_class = distinct[np.argsort(labels[distinct], kind="stable")]
     homes[by_class[1::_VALIDATION_EVERY]] = VALIDATION
-    return _drop_leaks(homes, find_relations(frames, np.arange(len(labels))))
+    return _drop_leaks(homes, relations)
 
 
 def _pool_small(cells: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,0 +1,15 @@
+import pytest
+
+from rfusat import load_dataset
+from tests.data.fuzz import outcome
+from tests.data.writers import every_format, save
+
+FORMATS = every_format()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # about escapes in damaged text
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_damaged_file_gives_a_dataset_or_a_clear_error(tmp_path, name):
+    load_dataset(save(tmp_path, FORMATS[name]))
+    seeds = range(4 if name.startswith("hdf5") else 40)  # each HDF5 load starts a process
+    assert "refused" in {outcome(FORMATS[name], seed, tmp_path) for seed in seeds}
