@@ -69,7 +69,7 @@ def write_dataset(
             file.attrs["format"] = FORMAT
             file.attrs["format_version"] = FORMAT_VERSION
             file.attrs["classes"] = np.array(classes, h5py.string_dtype())
-            file.attrs["metadata"] = json.dumps(metadata, allow_nan=False)
+            file.attrs["metadata"] = json.dumps(metadata, allow_nan=False, sort_keys=True)
             for split, count in counts.items():
                 file.create_dataset(f"{split}/x", (count, 2, frame_length), np.float32)
                 file.create_dataset(f"{split}/y", (count,), np.int64)

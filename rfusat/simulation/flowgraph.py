@@ -52,7 +52,12 @@ def find_grcc() -> Path:
 def compile_flowgraphs(sources: Sequence[Path], folder: Path, timeout: float) -> str:
     """Write each flowgraph's program into `folder`, and return GNU Radio's version."""
     names = ", ".join(map(str, sources))
-    command = [find_grcc(), "-o", folder, *(source.absolute() for source in sources)]
+    command: list[str | Path] = [
+        find_grcc(),
+        "-o",
+        folder,
+        *(source.absolute() for source in sources),
+    ]
     limit = max(timeout, _COMPILE_SECONDS)
     try:
         result = subprocess.run(
@@ -154,7 +159,10 @@ class Flowgraph:
                 "It must stop when its input does (No GUI, Run to Completion, no repeating "
                 f"source). If it is only slow, raise --timeout.{_quote(said)}"
             )
-        raise UserError(f"The flowgraph {self.source} failed.{_quote(said)}")
+        raise UserError(
+            f"The flowgraph {self.source} failed. Check that it runs with No GUI, takes its files "
+            f"from the original's parameters and stops when its input does.{_quote(said)}"
+        )
 
 
 def _quote(lines: Iterable[str]) -> str:

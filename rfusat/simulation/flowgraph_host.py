@@ -29,6 +29,8 @@ def serve(program: Path, timeout: float, done: str) -> None:
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    if not hasattr(module, "main"):
+        sys.exit("It is a hierarchical block. Set Generate Options to No GUI.")
     top_block = inspect.signature(module.main).parameters["top_block_cls"].default
     declared = inspect.signature(top_block).parameters
 

@@ -75,8 +75,9 @@ class Framing:
 def _settling_items(simulation: Simulation, name: str, analogue: bool) -> int:
     if not analogue:
         return filters.PULSE_SYMBOLS
-    # An added class gets the longest lead-in, since it may be a copy of AM-SSB.
-    return filters.SMOOTHING_ITEMS + (0 if name in ("AM-DSB", "WBFM") else simulation.hilbert_taps)
+    # Any edited flowgraph may have started as a copy of AM-SSB's.
+    hilbert = name == "AM-SSB" or name in simulation.edited_flowgraphs
+    return filters.SMOOTHING_ITEMS + (simulation.hilbert_taps if hilbert else 0)
 
 
 def finish_frames(

@@ -17,7 +17,7 @@ from rfusat.simulation.modulations import MODULATIONS
 from rfusat.simulation.settings import CHANNEL, Simulation
 
 MAX_FLOWGRAPH_BYTES = 4 << 20
-_FLUSH_SAMPLES = 1 << 14  # after the real input, for blocks that hold some back, as FFT filters do
+_HELD_SAMPLES = 1 << 13  # that blocks may hold back when their input ends, as FFT filters do
 _LONGEST_BURST = 8192
 
 
@@ -55,7 +55,7 @@ class GnuRadioBackend:
         return bool(re.search(r"name: ['\"]?audio_file\b", self._texts[self._sources[name]]))
 
     def transmit(self, name: str, message: NDArray, factor: int) -> NDArray[np.complex64]:
-        padded = np.pad(message, (0, math.ceil(_FLUSH_SAMPLES / factor)))
+        padded = np.pad(message, (0, math.ceil(2 * _HELD_SAMPLES / factor)))
         inputs = {"audio_file" if self.is_analogue(name) else "symbols_file": padded}
         needed, most = len(message) * factor, len(padded) * factor
         return self._run(name, {"modulation": name}, inputs, needed, most)
@@ -68,7 +68,7 @@ class GnuRadioBackend:
         frame_start = first + excerpts.path_taps.shape[1] - 1
         # In order of timing the steering is gentle, which lets the resampler work in long bursts.
         order = np.argsort(excerpts.starts)
-        flush = math.ceil(_FLUSH_SAMPLES / segment)
+        flush = math.ceil(2 * _HELD_SAMPLES / segment)
 
         def arranged(values: NDArray, kind: type) -> NDArray:
             return np.concatenate([values[order], values[order[-1:]].repeat(flush, 0)]).astype(kind)
@@ -115,7 +115,7 @@ class GnuRadioBackend:
     ) -> NDArray[np.complex64]:
         source = self._sources[name]
         stream = self._flowgraphs[source].run(self._parameters | parameters, inputs)
-        if not needed <= len(stream) <= most:
+        if not most - _HELD_SAMPLES <= len(stream) <= most:
             raise UserError(
                 f"The flowgraph {source} wrote {len(stream):,} complex samples to output_file for "
                 f"{name}, and {most:,} were due. A transmitter writes samples_per_symbol for each "
