@@ -130,7 +130,8 @@ def _exhibit(name: str, part: Split, dataset: Dataset) -> Exhibit:
     symbols = max((frame[i::step] for i in range(step)), key=lambda z: np.mean(np.abs(z) ** 2))
     bins = min(_SPECTRUM_BINS, len(frame))
     pieces = frames[:, : len(frame) // bins * bins].reshape(-1, bins)
-    power = np.mean(np.abs(np.fft.fft(pieces * np.hanning(bins + 2)[1:-1])) ** 2, axis=0) + 1e-12
+    spectra = np.abs(np.fft.fft(pieces * np.hanning(bins + 2)[1:-1])) ** 2
+    power = np.median(spectra, axis=0) + 1e-12  # one frame of bare noise would raise a mean
     if part.snr is not None:
         level = float(part.snr[0])
         name += f"\n{level:g} dB" if dataset.true_snr else f"\nSNR label {level:g}"

@@ -39,7 +39,7 @@ def draw_signals(exhibits: Sequence[Exhibit], path: Path, caption: str) -> None:
     rows = math.ceil(len(exhibits) / columns)
     caption += (
         " One frame of each class at unit RMS, with a dot at each symbol where the symbol rate is "
-        "known and else at each sample. Spectra are means over frames."
+        "known and else at each sample. Spectra are medians over frames."
     )
     floor = 10 * math.floor(min(-10, *(exhibit.spectrum.min() for exhibit in exhibits)) / 10)
     with figure(path, (6.2 * columns, 1.15 * rows + 0.9), caption) as drawing:
