@@ -7,10 +7,9 @@ import click
 
 from rfusat.api.datasets import Selection, load_dataset
 from rfusat.api.inspecting import draw_gallery, inspect_dataset
-from rfusat.attacks.threat import Threat
 from rfusat.cli.console import print_json, print_table, progress_bars
 from rfusat.cli.options import data_dir_option, given, json_option, settings_options
-from rfusat.data.domain import domain_of
+from rfusat.data.domain import ThreatChoice, domain_of
 from rfusat.data.splitting import SPLITS
 from rfusat.reports.gallery import check_format
 from rfusat.reports.tables import Table
@@ -26,23 +25,19 @@ _BUDGET_FLAGS = ["norm", "psr", "eps", "eps_range"]
     help="Draw a gallery of the classes into this .png, .pdf or .svg file.",
 )
 @settings_options(Selection)
-@settings_options(Threat, only=_BUDGET_FLAGS)
+@settings_options(ThreatChoice, only=_BUDGET_FLAGS)
 @data_dir_option
 @json_option
 def command(
     dataset: str, out: Path | None, data_dir: Path | None, as_json: bool, **flags: Any
 ) -> None:
     """Describe DATASET, a name or a path: counts, scale, leaks, and the size of a budget on it."""
-    budget = given({name: flags.pop(name) for name in _BUDGET_FLAGS})
-    Threat(**budget)  # a bad value is refused before the load
+    choice = ThreatChoice(**given({name: flags.pop(name) for name in _BUDGET_FLAGS}))
     if out:
         check_format(out)
     with progress_bars() as progress:
         data = load_dataset(dataset, data_dir=data_dir, progress=progress, **given(flags))
-    default = domain_of(data).threat
-    # --norm alone keeps the default size.
-    kept = {"bounds": default.bounds} if budget.keys() - {"norm"} else default.to_mapping()
-    report = inspect_dataset(data, Threat(**kept | budget))
+    report = inspect_dataset(data, domain_of(data).threat_for(choice))
     if out:
         draw_gallery(data, out)
     if as_json:

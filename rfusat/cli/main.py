@@ -1,5 +1,7 @@
 """The `rfusat` program. A command's module loads only when it runs, so `--help` is instant."""
 
+import signal
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -43,3 +45,7 @@ class LazyGroup(click.Group):
 @click.version_option(__version__, prog_name="rfusat")
 def main() -> None:
     """Train and prove robust modulation classifiers."""
+    # Unwind on a polite kill, so that no scratch file stays behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Users' own models are found here, last, so that they shadow no installed package.
+    sys.path.append("")

@@ -15,6 +15,9 @@ data_dir_option = click.option(
     type=click.Path(path_type=Path, file_okay=False),
     help="Where named datasets are.  [default: $RFUSAT_DATA, else datasets]",
 )
+model_option = click.option(
+    "--model", metavar="MODULE:FACTORY", help="Your own model, for a run that was made with one."
+)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what is already there.")
 
 

@@ -1,0 +1,49 @@
+"""Checks on what callers hand to an attack, so that bad input cannot pass as robustness."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rfusat.attacks.victim import Victim
+from rfusat.errors import UserError
+from rfusat.models.classifier import Classifier
+
+
+def checked_inputs(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    x, y = torch.as_tensor(x).detach(), torch.as_tensor(y)
+    if not x.is_floating_point():
+        raise UserError(f"x must hold real floats, with I and Q as rows; it holds {x.dtype}.")
+    if x.ndim < 2 or not x.numel():
+        raise UserError(f"x must be a batch of one or more samples; its shape is {list(x.shape)}.")
+    if y.shape != x.shape[:1] or y.is_floating_point():
+        raise UserError(
+            f"y must hold one class index for each of the {len(x)} samples; "
+            f"it is {y.dtype} of shape {list(y.shape)}."
+        )
+    _refuse_non_finite(x, "holds NaN or infinity. Remove or repair it")
+    # Autograd cannot save tensors that were made in inference mode, but can save their copies.
+    return x.clone() if x.is_inference() else x, y.long().clone()
+
+
+def checked_logits(victim: Victim, x: Tensor, y: Tensor) -> Tensor:
+    model = victim.model
+    if isinstance(model, Classifier) and (x.ndim, x.shape[1]) != (
+        len(model.shape) + 1,
+        model.shape[0],
+    ):
+        raise UserError(f"The model takes samples like {model.shape}, not {tuple(x.shape[1:])}.")
+    logits = victim.verdict(x)
+    _refuse_non_finite(logits, "gives logits that are not finite, before any attack")
+    if y.min() < 0 or y.max() >= logits.shape[1]:
+        raise UserError(
+            f"The model has {logits.shape[1]} classes, "
+            f"but the labels run from {int(y.min())} to {int(y.max())}."
+        )
+    return logits
+
+
+def _refuse_non_finite(values: Tensor, problem: str) -> None:
+    bad = ~values.flatten(1).abs().amax(1).isfinite()
+    if bad.any():
+        raise UserError(f"Frame {int(bad.nonzero()[0])} {problem}.")

@@ -1,0 +1,54 @@
+"""The smallest budget at which each frame falls."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rfusat.attacks.ensemble import Attack, under_attack
+from rfusat.attacks.threat import Threat
+from rfusat.progress import Progress, silent
+
+LOWEST_PSR, HIGHEST_PSR = -70.0, 10.0
+RESOLUTION = 0.25  # dB
+_STRIDE = 8.0  # dB between probes, until a frame's answer is bracketed
+
+
+def minimal_psr(
+    model: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    threat: Threat | None = None,
+    method: str = "auto",
+    *,
+    snr: Tensor | None = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> Tensor:
+    """Per frame, the lowest PSR in dB at which the attack succeeded, by bisection to 0.25 dB.
+
+    It is -∞ for a frame that is misclassified already, and +∞ for one that stands at +10 dB. The
+    first probe is at `threat`'s own budget, so the result agrees with an evaluation there.
+    """
+    how, threat = Attack.from_mapping({"method": method, **options}), threat or Threat()
+    with under_attack(model, x, y) as batch:
+        radius = threat.radius(batch.x, snr)
+        probe = threat.implied_psr(batch.x, snr) if threat.psr is None else threat.psr
+        probe = (torch.zeros_like(radius) + probe).nan_to_num(0, HIGHEST_PSR, LOWEST_PSR)
+        searching = batch.predicted == batch.y
+        falls = torch.where(searching, torch.inf, -torch.inf).to(radius)
+        stands = torch.full_like(falls, -torch.inf)
+        while searching.any():
+            fooled = batch.attack(threat, radius, how, among=searching).predicted != batch.y
+            falls = torch.where(searching & fooled, probe, falls)
+            stands = torch.where(searching & ~fooled, probe, stands)
+            searching &= (
+                (falls - stands > RESOLUTION) & (falls > LOWEST_PSR) & (stands < HIGHEST_PSR)
+            )
+            probe = torch.where(falls.isinf(), stands + _STRIDE, (falls + stands) / 2)
+            probe = torch.where(stands.isinf(), falls - _STRIDE, probe).clamp(
+                LOWEST_PSR, HIGHEST_PSR
+            )
+            radius = threat.radius_at(batch.x, probe)
+            progress("Minimal PSR", int((~searching).sum()), len(searching))
+        return falls.cpu()

@@ -1,0 +1,141 @@
+"""The whole training loss: any base, plus any condition and variant, from one forward pass."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations
+
+import torch
+from torch import Generator, Tensor, nn
+
+from rfusat.attacks.losses import divergence
+from rfusat.attacks.search import Tries
+from rfusat.attacks.threat import Threat, lengths
+from rfusat.attacks.victim import Victim
+from rfusat.defenses.bases import BASES, Step
+from rfusat.defenses.points import NEAR_POINTS, Logits, logits_at
+from rfusat.defenses.ulam import CONDITIONS, RESIDUAL_NORMS, input_scale
+from rfusat.errors import UserError
+from rfusat.models.hardware import chunk_size, mixed_precision
+from rfusat.models.modes import deterministic
+from rfusat.settings import Settings, setting
+
+ATTACK_REACH = 2.5  # radii that a multi-step attack can travel
+CONSISTENCY_TEMPERATURE = 0.5
+
+
+@dataclass(frozen=True)
+class Defense(Settings):
+    method: str = setting("pgd", "The base objective.", choices=BASES)
+    method_weight: float | None = setting(
+        None, "Weight of the base's regulariser. Default: as published.", low=0
+    )
+    attack_steps: int = setting(2, "Steps of the training attack.", low=1, high=1000)
+    attack_step_size: float | None = setting(
+        None, "Their size in radii. Default: 2.5 / steps.", low=0
+    )
+    ulam: str | None = setting(
+        None, "The Ulam condition. Default: jensen.", choices=(*CONDITIONS, "none")
+    )
+    ulam_weight: float = setting(0.5, "λ₁, the condition's weight.", low=0)
+    ulam_norm: str = setting("l2", "The norm of its residual.", choices=RESIDUAL_NORMS)
+    auxiliary: float = setting(0.0, "λ₂ of US-AT-1; try 0.5.", low=0)
+    consistency: float = setting(0.0, "Weight of two views' consistency (US-AT-2); try 1.", low=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        attacks = BASES[self.method].perturb is not None
+        if self.ulam is None:
+            object.__setattr__(self, "ulam", "jensen" if attacks else "none")
+        if not attacks and (self.ulam != "none" or self.auxiliary):
+            raise UserError(
+                f"The method {self.method} makes no adversarial input, which the Ulam and "
+                "auxiliary terms need. Use --ulam none and no --auxiliary, or another method."
+            )
+
+
+class Objective(nn.Module):
+    """`begin` a step, `perturb` it, then call this module for the loss.
+
+    Every differentiable pass happens inside `forward`, so DistributedDataParallel can wrap it.
+    With consistency, the batch is two views of the same samples, one after the other.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        defense: Defense,
+        threat: Threat,
+        scale: float | None = None,
+        bf16: bool = False,
+        compiled: bool = False,
+    ) -> None:
+        super().__init__()
+        self.model, self.defense, self.threat = model, defense, threat
+        self.scale, self.bf16 = scale, bf16
+        self.base = BASES[defense.method]
+        self.condition = CONDITIONS.get(str(defense.ulam))
+        self.points = {*self.base.points, *(self.condition.points if self.condition else ())}
+        if defense.auxiliary:
+            self.points |= NEAR_POINTS.keys()
+        self.passes = _compile(model) if compiled else None
+        self.chunk = 0
+
+    def begin(
+        self, batch: Tries, generator: Generator, number: int = 0, share_done: float = 0.0
+    ) -> Step:
+        steps, size = self.defense.attack_steps, self.defense.attack_step_size
+        sizes = [ATTACK_REACH / steps if size is None else size] * steps
+        weight = self.defense.method_weight
+        weight = self.base.weight if weight is None else weight
+        return Step(self.model, self.threat, batch, generator, sizes, weight, number, share_done)
+
+    @torch.no_grad()
+    def perturb(self, step: Step) -> Tensor:
+        """The adversarial input of the base method."""
+        x = step.batch.x
+        if self.base.perturb is None:
+            return x
+        self.chunk = self.chunk or chunk_size(self.model, x)
+        with deterministic(self.model):
+            delta = self.base.perturb(step, Victim(self.model, x, self.bf16, chunk=self.chunk))
+        return self.threat.receive(x, delta, step.generator)
+
+    def forward(self, step: Step, x_adv: Tensor, clean_only: bool = False) -> Tensor:
+        x, defense = step.batch.x, self.defense
+        pair = x, x_adv, input_scale(x, self.scale)
+        base, points = (BASES["natural"], {"clean"}) if clean_only else (self.base, self.points)
+        # Separate dropout masks would make f a different function at each point.
+        dropout = clean_only or not (self.condition or defense.auxiliary)
+        with mixed_precision(self.model, x, self.bf16):
+            z = logits_at(points, self.model, *pair, dropout, self.passes)
+            loss = base.loss(step, z).mean()
+        if clean_only:
+            return loss
+        if self.condition:
+            penalty = self.condition.penalty(z, *pair, defense.ulam_norm)
+            loss = loss + defense.ulam_weight * penalty.mean()
+        if defense.auxiliary:
+            loss = loss + defense.auxiliary * _spread(z).mean()
+        if defense.consistency:
+            views = z["adversarial" if base.perturb else "clean"].chunk(2)
+            loss = loss + defense.consistency * _jensen_shannon(*views).mean()
+        return loss
+
+
+def _spread(z: Logits) -> Tensor:
+    """‖p - p′‖ + ‖p̃ - p′‖ + ‖p - p̃‖."""
+    probabilities = [z[name].softmax(1) for name in NEAR_POINTS]
+    return torch.stack([lengths(p - q) for p, q in combinations(probabilities, 2)]).sum(0)
+
+
+def _jensen_shannon(first: Tensor, second: Tensor) -> Tensor:
+    log_p, log_q = ((z / CONSISTENCY_TEMPERATURE).log_softmax(1) for z in (first, second))
+    log_mean = torch.logaddexp(log_p, log_q) - math.log(2)
+    return (divergence(log_p, log_mean) + divergence(log_q, log_mean)) / 2
+
+
+def _compile(model: nn.Module) -> Callable[[Tensor], Tensor]:
+    on_gpu = next(model.parameters()).is_cuda
+    compiled = torch.compile(model, mode="reduce-overhead" if on_gpu else None, dynamic=False)
+    return lambda x: compiled(x).clone()  # a CUDA graph reuses its output buffer

@@ -1,0 +1,186 @@
+"""Natural and robust accuracy: overall, by SNR and by class."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rfusat.attacks.ensemble import Attack, under_attack
+from rfusat.attacks.inputs import checked_inputs
+from rfusat.attacks.threat import Threat
+from rfusat.errors import UserError
+from rfusat.evaluation.ranks import ALONE, Ranks
+from rfusat.progress import Progress, silent
+
+MAX_SNR_LEVELS = 64
+
+
+class Block(NamedTuple):
+    """Samples that fit in memory together."""
+
+    x: Tensor
+    y: Tensor
+    snr: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What happened to each frame. One is robust only if it is classified correctly both clean
+    and under every attack; `stood` marks who still was after each member of the ensemble."""
+
+    threat: Threat
+    attack: Attack
+    y: Tensor = field(repr=False)
+    snr: Tensor | None = field(repr=False)
+    clean: Tensor = field(repr=False)
+    attacked: Tensor = field(repr=False)
+    stood: dict[str, Tensor] = field(repr=False)
+
+    def __repr__(self) -> str:
+        return (
+            f"Evaluation(natural={self.natural:.4f}, robust={self.robust:.4f}, "
+            f"frames={self.frames}, threat='{self.threat}', attack={self.attack.method!r})"
+        )
+
+    @property
+    def frames(self) -> int:
+        return len(self.y)
+
+    @property
+    def natural(self) -> float:
+        return int((self.clean == self.y).sum()) / self.frames
+
+    @property
+    def robust(self) -> float:
+        return int((self.attacked == self.y).sum()) / self.frames
+
+    @property
+    def after(self) -> dict[str, float]:
+        """Robust accuracy after each member of the attack."""
+        return {name: int(stood.sum()) / self.frames for name, stood in self.stood.items()}
+
+    @property
+    def by_snr(self) -> list[dict[str, Any]]:
+        """`{snr, frames, natural, robust}` per level. Continuous SNRs are binned in whole dB."""
+        if self.snr is None:
+            return []
+        levels = self.snr.double().round(decimals=4)
+        if len(levels.unique()) > MAX_SNR_LEVELS:
+            width = math.ceil(float(levels.max() - levels.min()) / 20)
+            levels = (levels / width).round() * width
+        return self._by("snr", levels + 0.0)
+
+    @property
+    def by_class(self) -> list[dict[str, Any]]:
+        return self._by("class", self.y)
+
+    @property
+    def balanced(self) -> dict[str, float]:
+        """The accuracies with every class weighted alike."""
+        rows = self.by_class
+        return {key: sum(row[key] for row in rows) / len(rows) for key in ("natural", "robust")}
+
+    @property
+    def majority(self) -> float:
+        """The accuracy of always answering with the commonest class."""
+        return int(self.y.bincount().max()) / self.frames
+
+    def confusion(self, classes: int) -> dict[str, list[list[int]]]:
+        """Counts by [true class][predicted class], before and under attack."""
+        return {
+            name: (self.y * classes + said)
+            .bincount(minlength=classes**2)
+            .view(classes, -1)
+            .tolist()
+            for name, said in (("natural", self.clean), ("robust", self.attacked))
+        }
+
+    def until(self, member: str) -> "Evaluation":
+        """The evaluation as it stood after one member of the attack."""
+        return replace(self, attacked=torch.where(self.stood[member], self.y, self.attacked))
+
+    def _by(self, key: str, groups: Tensor) -> list[dict[str, Any]]:
+        values, group, counts = groups.unique(return_inverse=True, return_counts=True)
+        natural, robust = (
+            (group.bincount((said == self.y).double()) / counts).tolist()
+            for said in (self.clean, self.attacked)
+        )
+        rows = zip(values.tolist(), counts.tolist(), natural, robust, strict=True)
+        return [dict(zip((key, "frames", "natural", "robust"), row, strict=True)) for row in rows]
+
+
+def evaluate(
+    model: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    threat: Threat | None = None,
+    snr: Tensor | None = None,
+    method: str = "auto",
+    *,
+    progress: Progress = silent,
+    **options: Any,
+) -> Evaluation:
+    """Attack `model` on every sample of `x`. `options` are those of `attack`."""
+    how = Attack.from_mapping({"method": method, **options})
+    x, y = checked_inputs(x, y)
+    if snr is not None:
+        snr = torch.as_tensor(snr)
+        if snr.shape != y.shape or not snr.isfinite().all():
+            raise UserError(f"snr must hold one finite value for each of the {len(y)} samples.")
+    return measure(model, [Block(x, y, snr)], [threat or Threat()], how, progress=progress)[0]
+
+
+def measure(
+    model: nn.Module,
+    blocks: Iterable[Any],
+    threats: Sequence[Threat],
+    how: Attack,
+    nested: bool = False,
+    ranks: Ranks = ALONE,
+    progress: Progress = silent,
+) -> list[Evaluation]:
+    """One evaluation per threat, over `Block`s that the ranks divide among them.
+
+    If each threat holds the one before (`nested`), a frame that fell is not attacked again.
+    """
+    parts = []
+    for block in blocks:
+        own = Block(*(v if v is None else ranks.share(v) for v in (block.x, block.y, block.snr)))
+        if len(own.y):
+            parts.append(_measure_block(model, own, threats, how, nested, progress))
+    parts = [part for gathered in ranks.gather(parts) for part in gathered]
+    return [_joined(pieces) for pieces in zip(*parts, strict=True)]
+
+
+def _measure_block(
+    model: nn.Module,
+    block: Block,
+    threats: Sequence[Threat],
+    how: Attack,
+    nested: bool,
+    progress: Progress,
+) -> list[Evaluation]:
+    results: list[Evaluation] = []
+    snr = None if block.snr is None else block.snr.cpu()
+    with under_attack(model, block.x, block.y) as batch:
+        y, clean = batch.y.cpu(), batch.predicted.cpu()
+        for threat in threats:
+            earlier = results[-1].attacked if nested and results else clean
+            among = earlier == y
+            radius = threat.radius(batch.x, snr)
+            outcome = batch.attack(threat, radius, how, among.to(batch.y.device), progress)
+            attacked = torch.where(among, outcome.predicted.cpu(), earlier)
+            stood = {name: mask.cpu() & among for name, mask in outcome.stood.items()}
+            results.append(Evaluation(threat, how, y, snr, clean, attacked, stood))
+    return results
+
+
+def _joined(parts: Sequence[Evaluation]) -> Evaluation:
+    first = parts[0]
+    names = [name for name in ("y", "snr", "clean", "attacked") if getattr(first, name) is not None]
+    columns: dict[str, Any] = {n: torch.cat([getattr(part, n) for part in parts]) for n in names}
+    stood = {name: torch.cat([part.stood[name] for part in parts]) for name in first.stood}
+    return replace(first, stood=stood, **columns)

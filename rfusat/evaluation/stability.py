@@ -1,0 +1,66 @@
+"""How steady a run was over its epochs, and how nearly a model meets each Ulam condition."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rfusat.attacks.ensemble import under_attack
+from rfusat.attacks.pgd import last_iterate
+from rfusat.attacks.threat import Threat
+from rfusat.attacks.victim import Victim
+from rfusat.defenses.points import FAR_POINTS, NEAR_POINTS
+from rfusat.defenses.ulam import CONDITIONS, input_scale
+
+History = Sequence[Mapping[str, float]]
+FINAL_EPOCHS = 5
+COLLAPSE_DROP = 0.10  # several times the sampling noise of a validation figure
+
+
+def best_epoch(history: History, by: str) -> Mapping[str, float]:
+    """The row with the highest accuracy `by`; of equals, the latest."""
+    return max(reversed(history), key=lambda row: row[by])
+
+
+def delta_stab(delta_robust: float, delta_natural: float) -> float:
+    return (abs(delta_robust) + abs(delta_natural)) / 2
+
+
+def stability(history: History, by: str) -> dict[str, Any]:
+    """Validation accuracy at the best epoch and over the last five, and the change between."""
+    keys = "natural", "robust"
+    best = {key: best_epoch(history, by)[key] for key in keys}
+    final = {key: fmean(row[key] for row in history[-FINAL_EPOCHS:]) for key in keys}
+    deltas = {f"delta_{key}": final[key] - best[key] for key in keys}
+    return {"best": best, "final": final, **deltas, "delta_stab": delta_stab(**deltas)}
+
+
+def collapse(history: History, by: str) -> dict[str, float] | None:
+    """Where accuracy fell far below its best and stayed there, if it did."""
+    best = best_epoch(history, by)
+    held = [row for row in history if row[by] > best[by] - COLLAPSE_DROP]
+    if held[-1] is history[-1]:
+        return None
+    return {"epoch": held[-1]["epoch"] + 1, "best": best[by], "last": history[-1][by]}
+
+
+def ulam_residuals(
+    model: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    radius: Tensor,
+    threat: Threat,
+    scale: float | None,
+    norm: str,
+) -> dict[str, float]:
+    """Each condition's mean residual between the inputs and their PGD-20 copies."""
+    with under_attack(model, x, y) as batch:
+        victim, generator = Victim(model, batch.x), torch.Generator(batch.x.device).manual_seed(0)
+        x_adv = last_iterate(victim, threat, batch.x, batch.y, radius.to(batch.x), generator)
+        pair = batch.x, x_adv, input_scale(batch.x, scale)
+        z = {
+            name: victim.logits(point(*pair)) for name, point in (NEAR_POINTS | FAR_POINTS).items()
+        }
+        return {name: float(c.penalty(z, *pair, norm).mean()) for name, c in CONDITIONS.items()}

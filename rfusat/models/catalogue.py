@@ -1,0 +1,88 @@
+"""Models by name, and users' own by `package.module:factory`."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from rfusat.errors import UserError, choose, unknown
+from rfusat.models.baselines import cnn_lstm, vtcnn2
+from rfusat.models.classifier import Blueprint
+from rfusat.models.euler import euler, euler_mnist
+from rfusat.models.normalization import FixedScale, UnitPower
+from rfusat.models.resnet import PreActResNet
+
+MODELS: dict[str, Callable[[Blueprint], nn.Module]] = {
+    "compact": partial(
+        PreActResNet, widths=(32, 48, 64, 64), depths=(1, 1, 1, 1), stem_kernel=7, stem_stride=2
+    ),
+    "preactresnet18": PreActResNet,
+    "preactresnet34": partial(PreActResNet, depths=(3, 4, 6, 3)),
+    "euler": euler,
+    "euler-mnist": euler_mnist,
+    "vtcnn2": vtcnn2,
+    "cnn-lstm": cnn_lstm,
+}
+NORMALIZATIONS = ("frame", "dataset")
+
+
+def is_factory(name: str) -> bool:
+    return ":" in name
+
+
+def build_model(
+    name: str = "compact",
+    shape: Sequence[int] = (2, 128),
+    classes: Sequence[str] | int = 11,
+    *,
+    normalize: str | None = None,
+    scale: float = 1.0,
+    euler_steps: int = 4,
+) -> nn.Module:
+    """A new model that maps raw input [n, *shape] to logits [n, classes].
+
+    `normalize="frame"`, the default for signals, divides each frame by its own RMS, and
+    `"dataset"` divides all by `scale`. Images default to a fixed map from [0, 1] to [-1, 1].
+    """
+    names = list(map(str, range(classes) if isinstance(classes, int) else classes))
+    if is_factory(name):
+        return _call_factory(name, shape=tuple(shape), classes=names)
+    if len(shape) not in (2, 3):
+        raise UserError(f"shape is (channels, length) or (channels, height, width), not {shape}.")
+    if normalize not in (None, *NORMALIZATIONS):
+        raise unknown("normalize", str(normalize), NORMALIZATIONS)
+    first: nn.Module = UnitPower()
+    if len(shape) == 3 and normalize != "frame":
+        first = FixedScale(0.5, 0.5)
+    elif normalize == "dataset":
+        first = FixedScale(0.0, float(scale))
+    model = choose(MODELS, name, "model")(Blueprint(tuple(shape), names, first, euler_steps))
+    vars(model)["built_from"] = {"model": name, "normalize": normalize, "euler_steps": euler_steps}
+    return model
+
+
+def describe(model: nn.Module) -> dict[str, Any]:
+    """The recipe settings that name an existing model."""
+    factory = f"{type(model).__module__}:{type(model).__qualname__}"
+    return vars(model).get("built_from", {"model": factory})
+
+
+def _call_factory(name: str, **offered: object) -> nn.Module:
+    """Call a user's function or class with those of the `offered` arguments that it names."""
+    try:
+        factory = pkgutil.resolve_name(name)
+        signature = inspect.signature(factory)
+        arguments = {key: value for key, value in offered.items() if key in signature.parameters}
+        signature.bind(**arguments)
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise UserError(
+            f"Cannot use the model {name!r}: {error}. Give package.module:factory, where the "
+            "factory takes `shape`, `classes`, both or nothing, and returns an nn.Module."
+        ) from error
+    model = factory(**arguments)
+    if not isinstance(model, nn.Module):
+        raise UserError(f"{name} returned a {type(model).__name__}, not an nn.Module.")
+    return model

@@ -1,0 +1,62 @@
+"""One perturbation for all frames, played without knowing when a frame starts or its phase."""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+
+from rfusat.attacks.losses import cross_entropy
+from rfusat.attacks.threat import draw, per_sample, unit
+from rfusat.attacks.victim import Victim
+from rfusat.radio.threats import to_complex, to_rows
+
+SINGULAR_GRADIENTS = 50
+STEPS, BATCH = 300, 256
+FIRST_STEP = 0.3
+
+
+def play(pattern: Tensor, x: Tensor, radius: Tensor, generator: Generator) -> Tensor:
+    """`x` plus the unit `pattern` [1, 2, length] at each radius, with a fresh shift and phase."""
+    length = x.shape[2]
+    shifts = torch.randint(length, (len(x), 1), generator=generator, device=x.device)
+    shifted = to_complex(pattern)[0][(torch.arange(length, device=x.device) + shifts) % length]
+    phase = 2 * math.pi * draw(torch.rand, radius, generator)[:, None]
+    return x + to_rows(shifted * torch.exp(1j * phase)) * per_sample(radius, x)
+
+
+def singular_pattern(
+    victim: Victim, x: Tensor, y: Tensor, radius: Tensor, generator: Generator
+) -> Tensor:
+    """The first singular vector of 50 unit gradients, with the sign that hurts more on `x`."""
+    first = slice(SINGULAR_GRADIENTS)
+    gradients = unit(victim.gradient(x[first], cross_entropy, y[first])[1].nan_to_num())
+    pattern = torch.linalg.svd(gradients.flatten(1), full_matrices=False).Vh[0].view_as(x[:1])
+
+    def harm(candidate: Tensor) -> float:
+        logits = victim.logits(x + candidate * per_sample(radius, x))
+        return float(cross_entropy(logits, y).sum())
+
+    return max(pattern, -pattern, key=harm)
+
+
+def fitted_pattern(
+    victim: Victim, x: Tensor, y: Tensor, radius: Tensor, generator: Generator
+) -> Tensor:
+    """The pattern that stochastic ascent finds to raise the loss over shifts and phases."""
+    pattern = unit(draw(torch.randn, x[:1], generator))
+    momentum = torch.zeros_like(pattern)
+    for done in range(STEPS):
+        rows = torch.randint(len(x), (BATCH,), generator=generator, device=x.device)
+        with torch.enable_grad():
+            received = play(pattern.requires_grad_(), x[rows], radius[rows], generator)
+        _, gradient = victim.gradient(received, _error_probability, y[rows])
+        momentum = 0.9 * momentum + unit(
+            torch.autograd.grad(received, pattern, gradient.nan_to_num())[0]
+        )
+        pattern = unit(pattern.detach() + FIRST_STEP * (1 - done / STEPS) * unit(momentum))
+    return pattern
+
+
+def _error_probability(logits: Tensor, y: Tensor) -> Tensor:
+    """Bounded, so that the pattern is not spent on frames that it has fooled already."""
+    return -(-cross_entropy(logits, y)).exp()

@@ -1,0 +1,164 @@
+"""The training loop."""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, distributed, nn
+
+from rfusat.attacks.search import Tries
+from rfusat.defenses.objective import Objective
+from rfusat.errors import UserError
+from rfusat.evaluation.accuracy import Block
+from rfusat.evaluation.ranks import ALONE, Ranks
+from rfusat.progress import Progress, silent
+from rfusat.training.optimizers import SCHEDULES, Plan
+from rfusat.training.weights import perturbed_weights, update_average
+
+Augment = Callable[[Tensor, Generator], Tensor]
+_STEPS_BETWEEN_CHECKS = 200  # reading the loss makes the host wait for the device
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed what only the global generator can serve, such as dropout, and restore it after."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        yield
+
+
+class Trainer:
+    """Trains `objective.model` on a set of `samples` samples, an epoch at a time.
+
+    An epoch's random numbers depend only on the seed, the epoch and the rank. So `state` holds no
+    generator, and nothing that happens between epochs can disturb the run.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        plan: Plan,
+        samples: int,
+        augment: Augment | None = None,
+        ranks: Ranks = ALONE,
+    ) -> None:
+        self.objective, self.plan, self.augment, self.ranks = objective, plan, augment, ranks
+        self.model = objective.model
+        self.device = next(self.model.parameters()).device
+        self.epochs, self.steps = plan.epochs_for(samples), plan.steps_per_epoch(samples)
+        self.loss: nn.Module = objective
+        if ranks.size > 1:
+            self.loss = nn.parallel.DistributedDataParallel(objective)
+        self.optimizers = plan.build_optimizers(self.model)
+        self.peak_rates = [optimizer.param_groups[0]["lr"] for optimizer in self.optimizers]
+        self.result = copy.deepcopy(self.model) if plan.average else self.model
+
+    def train_epoch(
+        self, epoch: int, blocks: Callable[[Generator], Iterable[Any]], progress: Progress = silent
+    ) -> float:
+        """Train for the epoch numbered from 0, on shuffled `Block`s. Returns the mean loss."""
+        seeds = np.random.SeedSequence([self.plan.seed, epoch]).generate_state(
+            1 + 2 * self.ranks.size
+        )
+        order = Generator().manual_seed(int(seeds[0]))
+        own = seeds[1 + 2 * self.ranks.rank :]
+        generator = Generator(self.device).manual_seed(int(own[0]))
+        total, count = torch.zeros((), device=self.device), 0
+        self.model.train()
+        with seeded(int(own[1]), self.device), torch.enable_grad():
+            for count, batch in enumerate(self._batches(blocks(order), order), 1):
+                number = epoch * self.steps + count - 1
+                total += self.step(batch, generator, number)
+                if count % _STEPS_BETWEEN_CHECKS == 0:
+                    self._finite(total, epoch)
+                progress("Training", number + 1, self.epochs * self.steps)
+        if self.ranks.size > 1:
+            for buffer in self.result.buffers():
+                distributed.broadcast(buffer, 0)
+        self._finite(
+            torch.stack([t.abs().max().float() for t in self.model.parameters()]).max(), epoch
+        )
+        return self._finite(total, epoch) / count
+
+    def step(self, batch: Block, generator: Generator, number: int) -> Tensor:
+        """One update. Nothing here reads a value back from the device."""
+        share = SCHEDULES[self.plan.schedule](number / self.steps, self.epochs)
+        for optimizer, peak in zip(self.optimizers, self.peak_rates, strict=True):
+            optimizer.param_groups[0]["lr"] = peak * share
+        x, y, snr = batch
+        if two_views := self.objective.defense.consistency > 0:
+            x, y, snr = torch.cat([x, x]), y.repeat(2), None if snr is None else snr.repeat(2)
+        if self.augment and (self.plan.augment or two_views):
+            x = self.augment(x, generator)
+        tries = Tries.around(x, y, self.objective.threat.radius(x, snr))
+        total_steps = self.epochs * self.steps
+        step = self.objective.begin(tries, generator, number, number / total_steps)
+        if self.objective.base.clean_step:
+            self._descend(step, x, True)
+        loss = self._descend(step, self.objective.perturb(step))
+        if self.plan.average:
+            update_average(self.result, self.model, number, total_steps)
+        return loss
+
+    def state(self) -> dict[str, Tensor]:
+        """Every tensor that the next epoch depends on."""
+        state = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
+        if self.plan.average:
+            state |= {f"average/{name}": t for name, t in self.result.state_dict().items()}
+        for index, optimizer in enumerate(self.optimizers):
+            for parameter, moments in optimizer.state_dict()["state"].items():
+                state |= {f"optimizer{index}/{parameter}/{key}": t for key, t in moments.items()}
+        return state
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.model.load_state_dict(section(state, "model"))
+        if self.plan.average:
+            self.result.load_state_dict(section(state, "average"))
+        for index, optimizer in enumerate(self.optimizers):
+            moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
+            for name, tensor in section(state, f"optimizer{index}").items():
+                position, key = name.split("/")
+                parameter = optimizer.param_groups[0]["params"][int(position)]
+                # Fused optimisers need a moment to be laid out in memory as its parameter is.
+                laid_out = torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor
+                moments[int(position)][key] = laid_out
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
+
+    def _descend(self, *inputs: Any) -> Tensor:
+        self.model.zero_grad()
+        with perturbed_weights(self.model, partial(self.objective, *inputs), self.plan.awp):
+            loss = self.loss(*inputs)
+            loss.backward()
+        for optimizer in self.optimizers:
+            optimizer.step()
+        return loss.detach()
+
+    def _batches(self, blocks: Iterable[Any], order: Generator) -> Iterator[Block]:
+        for block in blocks:
+            columns = [v if v is None else v.to(self.device) for v in (block.x, block.y, block.snr)]
+            size = min(self.plan.batch_size, len(block.y))
+            shuffled = torch.randperm(len(block.y), generator=order).to(self.device)
+            for rows in shuffled[: len(shuffled) // size * size].view(-1, size):
+                yield Block(*(v if v is None else v[self.ranks.share(rows)] for v in columns))
+
+    def _finite(self, value: Tensor, epoch: int) -> float:
+        mean = sum(self.ranks.gather(float(value.detach()))) / self.ranks.size
+        if not math.isfinite(mean):
+            raise UserError(
+                f"The loss or the weights stopped being finite in epoch {epoch + 1}. Earlier "
+                "epochs are kept. Start a new run with a lower --learning-rate or loss weight."
+            )
+        return mean
+
+
+def section(state: dict[str, Tensor], name: str) -> dict[str, Tensor]:
+    prefix = f"{name}/"
+    return {key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)}

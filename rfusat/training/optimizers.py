@@ -1,0 +1,114 @@
+"""Optimisers and learning-rate schedules."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.conv import _ConvNd
+
+from rfusat.settings import Settings, setting
+
+WARM_UP_SHARE = 0.15
+ADAM_SHARE_OF_MUON_RATE = 0.25
+DECAY_EPOCHS = 50
+DEFAULT_STEPS = 8000
+MAX_DEFAULT_EPOCHS = 100
+
+
+class _Muon(torch.optim.Muon):
+    """Muon for weights of any rank. It takes matrices, so it is given flattened views of them."""
+
+    def __init__(self, weights: list[nn.Parameter], **options: Any) -> None:
+        self.views = [(weight, _as_matrix(weight.detach(), weight)) for weight in weights]
+        super().__init__([view for _, view in self.views], **options)
+
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for weight, view in self.views:
+            view.grad = None if weight.grad is None else _as_matrix(weight.grad, weight)
+        super().step()
+
+
+def _as_matrix(values: Tensor, weight: Tensor) -> Tensor:
+    """`values` flattened in the order that `weight` has in memory."""
+    return (values if weight.is_contiguous() else values.movedim(1, -1)).flatten(1)
+
+
+def _fused(parameters: list[nn.Parameter]) -> bool:
+    return parameters[0].device.type in ("cpu", "cuda")
+
+
+def _trainable(model: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def _adamw(parameters: list[nn.Parameter], rate: float, decay: float) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=_fused(parameters))
+
+
+def _sgd(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
+    parameters = _trainable(model)
+    return [torch.optim.SGD(parameters, rate, 0.9, weight_decay=decay, fused=_fused(parameters))]
+
+
+def _muon(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
+    """Muon on the hidden layers' weights; AdamW on the first and last layers and the rest."""
+    layers = [layer for layer in model.modules() if isinstance(layer, _ConvNd | nn.Linear)]
+    inner = {layer.weight for layer in layers[1:-1]}
+    hidden = [parameter for parameter in _trainable(model) if parameter in inner]
+    others = [parameter for parameter in _trainable(model) if parameter not in inner]
+    optimizers = [_adamw(others, rate * ADAM_SHARE_OF_MUON_RATE, decay)] if others else []
+    return [*optimizers, _Muon(hidden, lr=rate, weight_decay=decay)] if hidden else optimizers
+
+
+@dataclass(frozen=True)
+class Family:
+    build: Callable[[nn.Module, float, float], list[torch.optim.Optimizer]]
+    learning_rate: float
+    weight_decay: float
+
+
+OPTIMIZERS = {
+    "muon": Family(_muon, 0.02, 0.02),
+    "adamw": Family(lambda model, *rates: [_adamw(_trainable(model), *rates)], 0.005, 0.05),
+    "sgd": Family(_sgd, 0.1, 5e-4),
+}
+# The share of the full rate, from the epochs done so far and in all.
+SCHEDULES: dict[str, Callable[[float, int], float]] = {
+    "one-cycle": lambda done, epochs: max(
+        0.0, min(0.04 + done / epochs / WARM_UP_SHARE, (1 - done / epochs) / (1 - WARM_UP_SHARE), 1)
+    ),
+    "step": lambda done, epochs: 0.1 ** math.floor(done / DECAY_EPOCHS),
+    "constant": lambda done, epochs: 1.0,
+}
+
+
+@dataclass(frozen=True)
+class Plan(Settings):
+    epochs: int | None = setting(
+        None, f"Default: as many as make about {DEFAULT_STEPS:,} steps.", low=1, high=100_000
+    )
+    batch_size: int = setting(128, "Samples per step, over all ranks.", low=2, high=1 << 20)
+    optimizer: str = setting("muon", "The optimiser.", choices=OPTIMIZERS)
+    learning_rate: float | None = setting(None, "The peak rate. Default: by optimiser.", low=0)
+    weight_decay: float | None = setting(None, "Default: by optimiser.", low=0)
+    schedule: str = setting("one-cycle", "The course of the rate.", choices=SCHEDULES)
+    augment: bool = setting(True, "Augment the training data.")
+    average: bool = setting(False, "Keep a moving average of the weights, and use that.")
+    awp: float = setting(0.0, "γ of adversarial weight perturbation; try 0.01.", low=0, high=1)
+    seed: int = setting(0, "Fixes the weights, the order and the attacks.", low=0, high=2**32)
+
+    def steps_per_epoch(self, samples: int) -> int:
+        return max(1, samples // self.batch_size)
+
+    def epochs_for(self, samples: int) -> int:
+        suited = round(DEFAULT_STEPS / self.steps_per_epoch(samples))
+        return self.epochs or min(max(suited, 1), MAX_DEFAULT_EPOCHS)
+
+    def build_optimizers(self, model: nn.Module) -> list[torch.optim.Optimizer]:
+        family = OPTIMIZERS[self.optimizer]
+        rate = family.learning_rate if self.learning_rate is None else self.learning_rate
+        decay = family.weight_decay if self.weight_decay is None else self.weight_decay
+        return family.build(model, rate, decay)
