@@ -1,26 +1,14 @@
 """Loading a dataset by its name or its path."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from rfusat.data.catalogue import NAMED, data_folder, find_named, missing
 from rfusat.data.dataset import Dataset
 from rfusat.data.readers import read_dataset
-from rfusat.data.request import Request
+from rfusat.data.request import Request, Selection
 from rfusat.errors import UserError, unknown
-from rfusat.limits import MAX_FRAME_LENGTH
 from rfusat.progress import Progress, silent
-from rfusat.settings import Settings, setting
-
-
-@dataclass(frozen=True)
-class Selection(Settings):
-    classes: tuple[str, ...] | None = setting(None, "Keep only these classes: BPSK,QPSK.")
-    snr: tuple[float, ...] | None = setting(None, "Keep only these SNRs: 0,10 or 0:18.")
-    frame_length: int = setting(
-        128, "Samples per frame cut from recordings.", low=2, high=MAX_FRAME_LENGTH
-    )
 
 
 def load_dataset(

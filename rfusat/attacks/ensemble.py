@@ -20,7 +20,7 @@ from rfusat.attacks.square import noise, square
 from rfusat.attacks.threat import Threat
 from rfusat.attacks.victim import Victim, allows_bf16
 from rfusat.errors import UserError, choose
-from rfusat.models.hardware import PRECISIONS, to_model
+from rfusat.models.hardware import PRECISIONS, keep_freed_memory, to_model
 from rfusat.models.modes import deterministic
 from rfusat.progress import Progress, silent
 from rfusat.settings import Settings, setting
@@ -131,6 +131,7 @@ class Batch:
 @contextmanager
 def under_attack(model: nn.Module, x: Any, y: Any) -> Iterator[Batch]:
     """Check the inputs and hold the model in eval mode, whatever the caller's modes are."""
+    keep_freed_memory()
     with torch.inference_mode(False), torch.no_grad(), deterministic(model):
         x, y = checked_inputs(x, y)
         x = to_model(x, model)

@@ -15,18 +15,23 @@ data_dir_option = click.option(
     type=click.Path(path_type=Path, file_okay=False),
     help="Where named datasets are.  [default: $RFUSAT_DATA, else datasets]",
 )
+dataset_option = click.option(
+    "--dataset", metavar="NAME|PATH", help="Other data than the run's. Classes match by name."
+)
 model_option = click.option(
     "--model", metavar="MODULE:FACTORY", help="Your own model, for a run that was made with one."
 )
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what is already there.")
 
 
-def settings_options(settings: type[Settings], only: Collection[str] = ()) -> Callable[[Any], Any]:
+def settings_options(
+    settings: type[Settings], only: Collection[str] = (), without: Collection[str] = ()
+) -> Callable[[Any], Any]:
     """One flag per field. A flag that is not given arrives as None; `given` drops those."""
 
     def decorate(command: Any) -> Any:
         for spec in reversed(fields(settings)):
-            if only and spec.name not in only:
+            if (only and spec.name not in only) or spec.name in without:
                 continue
             flag = spec.name.replace("_", "-")
             text, choices = spec.metadata["help"], spec.metadata["choices"]

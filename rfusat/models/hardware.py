@@ -1,7 +1,10 @@
 """Devices, and the precision and chunk size that suit them."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 
 import torch
@@ -26,6 +29,16 @@ def pick_device(name: str) -> torch.device:
     if name == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
     return torch.device("cuda", torch.cuda.current_device())
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's activations back to the system, only to fault them in
+    again on the next. That costs a compact model a quarter of its time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 def to_model(x: Tensor, model: nn.Module) -> Tensor:

@@ -17,6 +17,7 @@ from rfusat.defenses.objective import Objective
 from rfusat.errors import UserError
 from rfusat.evaluation.accuracy import Block
 from rfusat.evaluation.ranks import ALONE, Ranks
+from rfusat.models.hardware import keep_freed_memory
 from rfusat.progress import Progress, silent
 from rfusat.training.optimizers import SCHEDULES, Plan
 from rfusat.training.weights import perturbed_weights, update_average
@@ -51,6 +52,7 @@ class Trainer:
         ranks: Ranks = ALONE,
     ) -> None:
         self.objective, self.plan, self.augment, self.ranks = objective, plan, augment, ranks
+        keep_freed_memory()
         self.model = objective.model
         self.device = next(self.model.parameters()).device
         self.epochs, self.steps = plan.epochs_for(samples), plan.steps_per_epoch(samples)

@@ -1,0 +1,29 @@
+"""`rfusat evaluate`."""
+
+from typing import Any
+
+import click
+
+from rfusat.api.evaluating import Request, evaluate_run
+from rfusat.cli.console import progress_bars
+from rfusat.cli.options import dataset_option, given, json_option, model_option, settings_options
+from rfusat.cli.results import is_first_rank, print_results
+from rfusat.runs.folder import Run
+
+
+@click.command("evaluate")
+@click.argument("run", required=False)
+@dataset_option
+@model_option
+@json_option
+@settings_options(Request)
+def command(run: str | None, as_json: bool, **flags: Any) -> None:
+    """Measure RUN's natural and robust accuracy, by default under its own threat.
+
+    A budget may be a list or a range, as in --psr -40:-10:5, which adds a curve. Without RUN,
+    --model must return a trained model.
+    """
+    with progress_bars() as progress:
+        results = evaluate_run(run, progress=progress, **given(flags))
+    if is_first_rank():
+        print_results(results, Run(run) if run else None, as_json)

@@ -1,0 +1,218 @@
+"""The figures of a results document."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from rfusat.attacks.threat import NORMS
+from rfusat.evaluation.statistics import wilson_interval
+from rfusat.reports.figures import COLOURS, figure
+from rfusat.reports.summary import UNITS, Results, caption, label, snr_axis, source, threats
+from rfusat.reports.tables import percent
+
+_MAX_NAMED_CLASSES = 32
+_BANDS = "Bands are 95% Wilson intervals."
+
+
+def draw_results(results: Results, folder: Path) -> None:
+    """Draw every plot that `results` has the figures for."""
+    for name, (needs, draw) in PLOTS.items():
+        if needs(results):
+            draw(results, folder / f"{name}.png")
+
+
+def _accuracy_axis(axes: Axes, x_label: str) -> None:
+    axes.set(xlabel=x_label, ylabel="Accuracy", ylim=(0, 1.02))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(True)
+
+
+def _banded(axes: Axes, x: list[float], y: list[float], frames: list[int], **style: Any) -> None:
+    (line,) = axes.plot(x, y, markersize=3.5, linewidth=1.4, **style)
+    low, high = zip(*map(wilson_interval, y, frames), strict=True)
+    axes.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+
+
+def _series(results: Results) -> list[tuple[str, str, Results]]:
+    """Each curve's legend, the key of its values, and its figures."""
+    parts = [("Natural", "natural", results)]
+    parts += [(f"Robust: {label(figures)}", "robust", figures) for figures in threats(results)]
+    return [(f"{name} ({percent(part[key])})", key, part) for name, key, part in parts]
+
+
+def _snr(results: Results, path: Path) -> None:
+    levels, frames = ([row[key] for row in results["by_snr"]] for key in ("snr", "frames"))
+    text = f"{caption(results)} {_BANDS} The legend gives the accuracy over all frames."
+    with figure(path, caption=text) as drawing:
+        axes = drawing.subplots()
+        for (name, key, part), marker in zip(_series(results), "os^", strict=False):
+            _banded(
+                axes,
+                levels,
+                [row[key] for row in part["by_snr"]],
+                frames,
+                label=name,
+                marker=marker,
+            )
+        if pgd := results.get("pgd"):
+            name = f"Robust: {label(results, pgd['name'])} ({percent(pgd['robust'])})"
+            values = [row["robust"] for row in pgd["by_snr"]]
+            axes.plot(levels, values, ":", color=COLOURS[1], linewidth=1.2, label=name)
+        name = f"Majority class ({percent(results['majority'])})"
+        axes.axhline(results["majority"], color="0.4", linestyle="--", linewidth=0.9, label=name)
+        _accuracy_axis(axes, snr_axis(results))
+        axes.legend(loc="best")
+
+
+def _classes(results: Results, path: Path) -> None:
+    names, series = [row["class"] for row in results["by_class"]], _series(results)
+    with figure(path, caption=caption(results)) as drawing:
+        axes, width = drawing.subplots(), 0.8 / len(series)
+        for index, (name, key, part) in enumerate(series):
+            places = np.arange(len(names)) + (index + 0.5) * width - 0.4
+            axes.bar(places, [row[key] for row in part["by_class"]], width, label=name)
+        _accuracy_axis(axes, "Class")
+        axes.set_axisbelow(True)
+        axes.grid(False, axis="x")
+        if len(names) <= _MAX_NAMED_CLASSES:
+            axes.set_xticks(range(len(names)), _short(names), rotation=45, ha="right")
+        drawing.legend(loc="outside upper center", ncols=3, fontsize=8)
+
+
+def _confusion(results: Results, path: Path) -> None:
+    names = _short(results["classes"])
+    titles = {"natural": "Clean", "robust": f"Under attack: {label(results)}"}
+    with figure(path, (8.4, 4.6), caption(results)) as drawing:
+        panels = drawing.subplots(1, 2, sharey=True)
+        for axes, (key, title) in zip(panels, titles.items(), strict=True):
+            counts = np.array(results["confusion"][key])
+            shares = counts / counts.sum(1, keepdims=True).clip(1)
+            image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+            axes.set(title=title, xlabel="Predicted class")
+            if len(names) <= _MAX_NAMED_CLASSES:
+                axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
+                axes.set_yticks(range(len(names)), names, fontsize=7)
+        panels[0].set_ylabel("True class")
+        drawing.colorbar(
+            image, ax=panels, shrink=0.7, format=PercentFormatter(1), label="Of the true class"
+        )
+
+
+def _history(results: Results, path: Path) -> None:
+    history = results["history"]
+    text = f"{results['dataset']}, validation sample. Threat: {results['threat']['description']}."
+    with figure(path, (6.4, 3.6), text) as drawing:
+        axes = drawing.subplots()
+        for key, name in ("natural", "Natural"), ("robust", "Robust: PGD-20"):
+            axes.plot(
+                *zip(*((row["epoch"], row[key]) for row in history), strict=True), ".-", label=name
+            )
+        axes.axvline(
+            results["best_epoch"], color="0.4", linestyle="--", linewidth=0.9, label="Epoch kept"
+        )
+        _accuracy_axis(axes, "Epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.legend()
+
+
+def _budget(results: Results, path: Path) -> None:
+    curve, minimal = results.get("curve"), results.get("minimal_psr")
+    unit = curve["unit"] if curve else "psr"
+    with figure(path, caption=f"{_swept(results)} {_BANDS}") as drawing:
+        axes = drawing.subplots()
+        axes.axhline(results["natural"], color=COLOURS[0], linestyle="--", label="Natural")
+        if curve:
+            sizes, values = ([point[key] for point in curve["points"]] for key in (unit, "robust"))
+            name = f"Robust: {NORMS[curve['norm']]}"
+            _banded(
+                axes,
+                sizes,
+                values,
+                [results["frames"]] * len(sizes),
+                label=name,
+                marker="s",
+                color=COLOURS[1],
+            )
+        if minimal and unit == "psr":
+            falls = np.sort(np.array(minimal["per_frame"], dtype=float))
+            standing = 1 - np.arange(1, len(falls) + 1) / len(falls)
+            name = f"From each frame's minimal PSR: {NORMS[results['threat']['norm']]}"
+            axes.step(falls, standing, where="post", color=COLOURS[2], label=name)
+        _accuracy_axis(axes, UNITS[unit])
+        axes.legend()
+
+
+def _heat_map(results: Results, path: Path) -> None:
+    unit, points = results["curve"]["unit"], results["curve"]["points"]
+    levels = [row["snr"] for row in results["by_snr"]]
+    values = [[row["robust"] for row in point["by_snr"]] for point in points]
+    with figure(path, caption=_swept(results)) as drawing:
+        axes = drawing.subplots()
+        mesh = axes.pcolormesh(levels, [point[unit] for point in points], values, vmin=0, vmax=1)
+        axes.set(xlabel=snr_axis(results), ylabel=UNITS[unit])
+        name = f"Robust accuracy, {NORMS[results['curve']['norm']]}"
+        drawing.colorbar(mesh, format=PercentFormatter(1), label=name)
+
+
+def _ladder(results: Results, path: Path) -> None:
+    ladder = results["ladder"]
+    names, values = ([rung[key] for rung in ladder["rungs"]] for key in ("attacker", "robust"))
+    spans = np.abs(np.array([wilson_interval(v, ladder["frames"]) for v in values]).T - values)
+    with figure(path, caption=f"{_climbed(results)} Whiskers are 95% Wilson intervals.") as drawing:
+        axes = drawing.subplots()
+        bars = axes.barh(names, values, xerr=spans, color=COLOURS[1], error_kw={"linewidth": 0.8})
+        axes.bar_label(bars, [percent(value) for value in values], label_type="center")
+        name = f"Natural ({percent(ladder['natural'])})"
+        axes.axvline(ladder["natural"], color=COLOURS[0], linestyle="--", label=name)
+        axes.set(xlabel="Accuracy", xlim=(0, 1))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.invert_yaxis()
+        drawing.legend(loc="outside upper right")
+
+
+def _spectrum(results: Results, path: Path) -> None:
+    text = f"{_climbed(results)} Means over the correctly classified frames, as received."
+    with figure(path, caption=text) as drawing:
+        axes = drawing.subplots()
+        for name, density in results["ladder"]["spectra"].items():
+            axes.plot(np.fft.fftshift(np.fft.fftfreq(len(density))), density, label=name)
+        floor = min(results["ladder"]["spectra"]["Gaussian noise"]) - 20
+        axes.set(xlabel="Frequency / sample rate", ylim=(floor, None))
+        axes.set_ylabel("Power density over the frame's mean (dB)")
+        axes.grid(True)
+        axes.legend()
+
+
+def _swept(results: Results) -> str:
+    return (
+        f"{source(results)} Attack: {results['attack']['name']}. "
+        "A PSR is against each received frame's power, noise included."
+    )
+
+
+def _climbed(results: Results) -> str:
+    ladder = results["ladder"]
+    return (
+        f"{results['dataset']}, {ladder['frames']:,} frames of the {results['split']} split. Every "
+        f"attacker is {ladder['threat']}, as received. The band is {ladder['band']:.0%} of the sample rate."
+    )
+
+
+def _short(names: list[str]) -> list[str]:
+    return [name if len(name) <= 20 else f"{name[:19]}…" for name in names]
+
+
+PLOTS: dict[str, tuple[Callable[[Results], Any], Callable[[Results, Path], None]]] = {
+    "snr": (lambda r: r["by_snr"], _snr),
+    "history": (lambda r: r.get("history"), _history),
+    "classes": (lambda r: True, _classes),
+    "confusion": (lambda r: r.get("confusion"), _confusion),
+    "budget": (lambda r: r.get("curve") or r.get("minimal_psr"), _budget),
+    "heat-map": (lambda r: r.get("curve") and r["by_snr"], _heat_map),
+    "ladder": (lambda r: r.get("ladder"), _ladder),
+    "spectrum": (lambda r: r.get("ladder"), _spectrum),
+}

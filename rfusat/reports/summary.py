@@ -1,0 +1,119 @@
+"""A results document in words and tables."""
+
+from typing import Any
+
+from rfusat.attacks.threat import NORMS
+from rfusat.reports.tables import Table, percent
+
+Results = dict[str, Any]
+UNITS = {"psr": "PSR (dB)", "pnr": "PNR (dB)", "eps": "ε", "eps_range": "ε / peak-to-peak"}
+_UNEVEN = 1.1  # the largest class over the smallest
+
+
+def snr_axis(results: Results) -> str:
+    return "SNR (dB)" if results["true_snr"] else "SNR label"
+
+
+def threats(results: Results) -> list[Results]:
+    """The figures for the main threat and, if there are any, for the other norm."""
+    return [part for part in (results, results["other_norm"]) if part]
+
+
+def label(figures: Results, attack: str | None = None) -> str:
+    return f"{NORMS[figures['threat']['norm']]}, {attack or figures['attack']['name']}"
+
+
+def source(results: Results) -> str:
+    return f"{results['dataset']}, {results['frames']:,} samples of the {results['split']} split."
+
+
+def caption(results: Results) -> str:
+    threat = results["threat"]
+    text = f"{source(results)} Threat: {threat['description']}"
+    if "psr" in threat:
+        text += ", against each received frame's power, noise included"
+    elif results["median_psr"] is not None:
+        text += f", a median PSR of {results['median_psr']:.1f} dB"
+    if other := results["other_norm"]:
+        text += f"; beside it, the {NORMS[other['threat']['norm']]} ball of equal power"
+    return f"{text}. Attack: {results['attack']['name']}."
+
+
+def warnings(results: Results) -> list[str]:
+    found = []
+    if fall := results.get("collapse"):
+        found.append(
+            f"Training collapsed at epoch {fall['epoch']}: validation accuracy fell from "
+            f"{percent(fall['best'])} to {percent(fall['last'])}. The model kept is that of "
+            f"epoch {results['best_epoch']}. Try more attack steps or a larger --ulam-weight."
+        )
+    if results.get("left_out"):
+        found.append(f"Left out, as the model lacks them: {', '.join(results['left_out'])}.")
+    return found
+
+
+def tables(results: Results) -> list[Table]:
+    found = [_by_group(results)]
+    if stability := results.get("stability"):
+        found.append(_stability(stability))
+    if residuals := results.get("ulam_residuals"):
+        row = [f"{value:.3f}" for value in residuals.values()]
+        found.append(Table("Mean Ulam residuals on test data", list(residuals), [row]))
+    if curve := results.get("curve"):
+        rows = [[f"{p[curve['unit']]:g}", percent(p["robust"])] for p in curve["points"]]
+        title = f"Accuracy against the budget, {NORMS[curve['norm']]}"
+        found.append(Table(title, [UNITS[curve["unit"]], "Robust"], rows))
+    if minimal := results.get("minimal_psr"):
+        median = "-" if minimal["median"] is None else f"{minimal['median']:.1f}"
+        title = "Minimal PSR of the correctly classified samples"
+        found.append(Table(title, ["Measure", "dB"], [["Median", median]]))
+    if ladder := results.get("ladder"):
+        rows = [[rung["attacker"], percent(rung["robust"])] for rung in ladder["rungs"]]
+        title = f"Ladder of attackers: {ladder['threat']}, {ladder['frames']:,} frames"
+        found.append(
+            Table(title, ["Attacker", "Accuracy"], [["None", percent(ladder["natural"])], *rows])
+        )
+    return found
+
+
+def audit_table(audit: Results) -> Table:
+    rows = [
+        [check["name"].capitalize(), "pass" if check["passed"] else "FAIL", check["finding"]]
+        for check in audit["checks"]
+    ]
+    title = f"Audit: {audit['threat']}, {audit['frames']:,} samples, {percent(audit['natural'])} natural"
+    return Table(title, ["Check", "Result", "Finding"], rows)
+
+
+def _by_group(results: Results) -> Table:
+    key, group = ("by_snr", "snr") if results["by_snr"] else ("by_class", "class")
+    columns = [("Natural", "natural", results)]
+    for figures in threats(results):
+        columns.append((label(figures), "robust", figures))
+        if pgd := figures.get("pgd"):
+            columns.append((label(figures, pgd["name"]), "robust", pgd))
+    rows = []
+    for index, row in enumerate(results[key]):
+        name = f"{row[group]:g}" if group == "snr" else row[group]
+        values = (percent(part[key][index][measure]) for _, measure, part in columns)
+        rows.append([name, f"{row['frames']:,}", *values])
+    rows.append(["All", f"{results['frames']:,}", *(percent(part[m]) for _, m, part in columns)])
+    sizes = [row["frames"] for row in results["by_class"]]
+    if max(sizes) > _UNEVEN * min(sizes):
+        rows.append(["Balanced", "", *(percent(part["balanced"][m]) for _, m, part in columns)])
+    first = snr_axis(results) if group == "snr" else "Class"
+    return Table(caption(results), [first, "Samples", *(name for name, _, _ in columns)], rows)
+
+
+def _stability(stability: Results) -> Table:
+    rows = [
+        [
+            key.capitalize(),
+            percent(stability["best"][key]),
+            percent(stability["final"][key]),
+            f"{100 * stability[f'delta_{key}']:+.2f}",
+        ]
+        for key in ("robust", "natural")
+    ]
+    title = f"Stability on validation data: Δ_stab = {100 * stability['delta_stab']:.2f} points"
+    return Table(title, ["Accuracy", "Best", "Final", "Δ (points)"], rows)

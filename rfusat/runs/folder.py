@@ -1,0 +1,190 @@
+"""A run folder, and the model in it."""
+
+import csv
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+import torch
+from filelock import FileLock, Timeout
+from torch import nn
+
+from rfusat.errors import UserError
+from rfusat.files import PARTIAL_SUFFIX, write_file
+from rfusat.limits import MAX_CLASSES, MAX_FRAME_LENGTH
+from rfusat.models.catalogue import build_model, is_factory
+from rfusat.runs.recipe import FORMAT_VERSION, Recipe, needs_model, read_recipe
+from rfusat.runs.tensors import load_tensors, load_weights
+from rfusat.settings import Settings, setting
+
+_PRODUCTS = (
+    "checkpoint.safetensors",
+    "model.safetensors",
+    "history.csv",
+    "results.json",
+    "audit.json",
+    "report.html",
+    "snr.png",
+    "history.png",
+    "classes.png",
+    "confusion.png",
+)
+
+
+@dataclass(frozen=True)
+class Card(Settings):
+    """What a run was trained on: the `[run]` table of its config.toml."""
+
+    classes: tuple[str, ...] = setting(())
+    shape: tuple[int, ...] = setting((), low=1, high=MAX_FRAME_LENGTH)
+    source: str = setting("arrays")
+    data_hash: str = setting("")
+    sample_rate: float | None = setting(None, low=0)
+    samples_per_symbol: float | None = setting(None, low=0)
+    format_version: int = setting(FORMAT_VERSION)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 2 <= len(self.classes) <= MAX_CLASSES:
+            raise UserError(
+                f"A classifier needs 2 to {MAX_CLASSES} classes, not {len(self.classes)}."
+            )
+
+
+class Run(os.PathLike[str]):
+    """A run folder. Its files are read when first asked for."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.toml"
+        self.weights = self.path / "model.safetensors"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.evaluations = self.path / "evaluations"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return Recipe.from_mapping(self._read_config()[0])
+
+    @cached_property
+    def card(self) -> Card:
+        return Card.from_mapping(self._read_config()[1])
+
+    @property
+    def results(self) -> dict[str, Any]:
+        return read_json(self.path / "results.json")
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        with (self.path / "history.csv").open(newline="") as file:
+            return [{key: float(text) for key, text in row.items()} for row in csv.DictReader(file)]
+
+    def saved_evaluations(self) -> list[Path]:
+        """The folders that hold a results.json, the run's own first."""
+        files = [*self.path.glob("results.json"), *sorted(self.evaluations.glob("*/results.json"))]
+        return [file.parent for file in files]
+
+    def evaluation_folder(self, label: str, settings: Mapping[str, Any]) -> Path:
+        """A folder that only an evaluation with the same `settings` shares."""
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+        return self.evaluations / f"{slug(label)}-{digest[:8]}"
+
+    def write_config(self, recipe: Recipe, card: Card) -> None:
+        write_file(self.config, tomli_w.dumps(recipe.to_mapping() | {"run": card.to_mapping()}))
+        self.recipe, self.card = recipe, card
+
+    def write_history(self, history: Sequence[Mapping[str, float]]) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, list(history[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(history)
+        write_file(self.path / "history.csv", text.getvalue())
+
+    @property
+    def is_taken(self) -> bool:
+        """Whether the folder holds anything but hidden files."""
+        return any(self.path.glob("[!.]*"))
+
+    def clear(self) -> None:
+        """Remove what training and evaluation wrote, and nothing else."""
+        for name in _PRODUCTS:
+            (self.path / name).unlink(missing_ok=True)
+        for folder in self.saved_evaluations():
+            shutil.rmtree(folder)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the run's only writer. The lock ends with the process, however that ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"Another process is writing {self.path}. Wait for it.") from None
+        with lock:
+            for leftover in self.path.glob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield
+
+    def _read_config(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        if not self.config.is_file():
+            raise UserError(f"{self.path} is not a run: it has no config.toml. Train one first.")
+        values, card = read_recipe(self.config)
+        if not card:
+            raise UserError(f"{self.config} has no [run] table: it is damaged, or not a run's.")
+        return values, card
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w.]+", "-", text).strip("-.")[:60] or "run"
+
+
+def write_json(path: Path, document: Any) -> None:
+    write_file(path, json.dumps(document, indent=1, allow_nan=False))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}") from error
+
+
+def new_model(recipe: Recipe, card: Card, scale: float = 1.0, name: str | None = None) -> nn.Module:
+    options: dict[str, Any] = {"normalize": recipe.normalize, "euler_steps": recipe.euler_steps}
+    return build_model(name or recipe.model, card.shape, card.classes, scale=scale, **options)
+
+
+def load_model(run: str | os.PathLike[str], model: str | nn.Module | None = None) -> nn.Module:
+    """The run's best model, on the CPU in eval mode: raw input -> logits, with `.classes`.
+
+    A run made with your own model needs `model`: its `package.module:factory`, or an instance.
+    """
+    folder = Run(run)
+    if is_factory(folder.recipe.model) and model is None:
+        raise needs_model(folder.recipe.model)
+    if not folder.weights.is_file():
+        raise UserError(
+            f"{folder.path} has not finished an epoch. Continue it with train --resume."
+        )
+    weights, _ = load_tensors(folder.weights)
+    if not isinstance(model, nn.Module):
+        with torch.random.fork_rng([]):  # initialising draws from the caller's generator
+            model = new_model(folder.recipe, folder.card, name=model)
+    load_weights(model, weights, folder.weights)
+    vars(model)["classes"] = list(folder.card.classes)
+    return model.eval()

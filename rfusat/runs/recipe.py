@@ -1,0 +1,135 @@
+"""Every setting of a run, and the named recipes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rfusat.attacks.ensemble import ATTACKS, Attack
+from rfusat.attacks.threat import override
+from rfusat.data.domain import ThreatChoice
+from rfusat.data.request import Selection
+from rfusat.defenses.objective import Defense
+from rfusat.errors import UserError, unknown
+from rfusat.models.catalogue import MODELS, NORMALIZATIONS, is_factory
+from rfusat.models.hardware import DEVICES, PRECISIONS
+from rfusat.settings import Settings, read_toml, setting
+from rfusat.training.optimizers import Plan
+
+FORMAT_VERSION = 1
+_PAPER_STEP = 2 / 255
+
+
+@dataclass(frozen=True)
+class Machine(Settings):
+    device: str = setting("auto", "Where to compute.", choices=DEVICES)
+    precision: str = setting(
+        "auto", "auto uses bf16 where the hardware and the budget allow.", choices=PRECISIONS
+    )
+    data_dir: str | None = setting(
+        None, "Where named datasets are. Default: $RFUSAT_DATA, else datasets."
+    )
+
+
+@dataclass(frozen=True)
+class _Subject(Settings):
+    dataset: str = setting("msr", "A dataset's name or path.")
+    model: str = setting("compact", f"{', '.join(MODELS)}, or your own as package.module:factory.")
+    normalize: str | None = setting(
+        None, "Scale by each frame's RMS (I/Q default) or the set's.", choices=NORMALIZATIONS
+    )
+    euler_steps: int = setting(4, "Steps in each Euler block.", low=1, high=1000)
+    init: str | None = setting(None, "A run to fine-tune.")
+
+
+@dataclass(frozen=True)
+class Recipe(Machine, Plan, Defense, ThreatChoice, Selection, _Subject):
+    attack: str = setting("auto", "The attack of the final evaluation.", choices=ATTACKS)
+    test_step_size: float | None = setting(None, "PGD-20's step in radii. Default: 1/4.", low=0)
+    compile: bool = setting(False, "Compile the training pass with torch.compile.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model not in MODELS and not is_factory(self.model):
+            raise unknown("model", self.model, [*MODELS, "package.module:factory"])
+
+    def test_attack(self, method: str) -> Attack:
+        size = self.test_step_size if ATTACKS[method][0] == "pgd" else None
+        return Attack(method, step_size=size, seed=self.seed, precision=self.precision)
+
+
+def _paper(source: str, chosen: Recipe) -> dict[str, Any]:
+    """The settings of the US-AT paper. On radio, its radii are read as shares of the range."""
+    images = source in ("cifar10", "cifar100", "mnist")
+    budget = {"eps": 8 / 255} if images else {"eps_range": (4 if source == "2016.04c" else 2) / 255}
+    radius = chosen.eps or chosen.eps_range or next(iter(budget.values()))
+    return budget | {
+        "norm": "linf",
+        "model": "preactresnet18",
+        "normalize": "dataset",
+        "optimizer": "sgd",
+        "schedule": "step",
+        "epochs": 100 if chosen.model == "preactresnet34" else 200,
+        "batch_size": 512 if images else 1024,
+        "attack_steps": 10,
+        "attack_step_size": _PAPER_STEP / radius,
+        "test_step_size": _PAPER_STEP / radius,
+        "augment": images,
+    }
+
+
+def _ode_post(source: str, chosen: Recipe) -> dict[str, Any]:
+    """The settings of the ODE post, whose ε of 0.15 is for pixels in [-1, 1]."""
+    return {
+        "model": "euler-mnist",
+        "method": "alternating",
+        "ulam": "none",
+        "eps": 0.075,
+        "optimizer": "sgd",
+        "learning_rate": 1e-3,
+        "weight_decay": 0.0,
+        "schedule": "constant",
+        "batch_size": 4,
+        "epochs": 10,
+        "augment": False,
+    }
+
+
+# Functions of the dataset's family and of the user's own choices.
+RECIPES: dict[str, Callable[[str, Recipe], dict[str, Any]]] = {
+    "paper": _paper,
+    "ode-post": _ode_post,
+}
+
+
+def read_recipe(path: str | Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A recipe file's settings, and the `[run]` table that it has if it is a run's config.toml."""
+    if not Path(path).is_file():
+        raise UserError(f"There is no file {path}. {unknown('recipe', str(path), RECIPES)}")
+    values = read_toml(path)
+    card = values.pop("run", {})
+    version = card.get("format_version", FORMAT_VERSION) if isinstance(card, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{path}: `run` must be the table that rfusat wrote, or be left out.")
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has run format {version}, and this rfusat reads up to {FORMAT_VERSION}. "
+            "Upgrade rfusat."
+        )
+    if card and not Path(str(values.get("data_dir"))).is_dir():
+        values.pop("data_dir", None)  # the run has moved to another machine
+    return values, card
+
+
+def with_flags(stored: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings from a file under the user's own. A file alone never names code to run."""
+    if is_factory(name := str(stored.get("model", ""))) and "model" not in flags:
+        raise needs_model(name)
+    return override(stored, flags)
+
+
+def needs_model(name: str) -> UserError:
+    return UserError(
+        f"This was made with your own model, {name!r}. rfusat runs no code that a file names: "
+        "give it as --model package.module:factory, or as model= in Python."
+    )
