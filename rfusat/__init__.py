@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rfusat.api.auditing import audit as audit
     from rfusat.api.datasets import load_dataset as load_dataset
+    from rfusat.api.deploying import classify as classify
+    from rfusat.api.deploying import export as export
     from rfusat.api.evaluating import evaluate_run as evaluate_run
     from rfusat.api.simulating import simulate as simulate
     from rfusat.api.training import train as train
@@ -35,8 +37,10 @@ _HOMES = {
     "attack": "attacks.ensemble",
     "audit": "api.auditing",
     "build_model": "models.catalogue",
+    "classify": "api.deploying",
     "evaluate": "evaluation.accuracy",
     "evaluate_run": "api.evaluating",
+    "export": "api.deploying",
     "load_dataset": "api.datasets",
     "load_model": "runs.folder",
     "minimal_psr": "attacks.minimal",
