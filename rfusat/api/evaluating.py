@@ -72,7 +72,7 @@ def evaluate_run(
             ranks,
             progress,
         )
-        results = trial.results(threat) | {"left_out": subject.left_out}
+        results: dict[str, Any] = trial.results(threat) | {"left_out": subject.left_out}
         for unit, sizes in sweeps.items():
             resized = Request.from_mapping(inherited(folder, single | {unit: sizes[0]}, False))
             swept = domain_of(data).threat_for(resized)

@@ -83,7 +83,7 @@ class Trial:
 
     def minimal(self, threat: Threat) -> dict[str, Any]:
         """Each frame's minimal PSR, in the split's order. JSON has no ∞, so it is spelled out."""
-        options = self.how.to_mapping() | {"progress": self.progress}
+        options: dict[str, Any] = self.how.to_mapping() | {"progress": self.progress}
         values = torch.cat(
             [
                 minimal_psr(self.model, block.x, block.y, threat, snr=block.snr, **options)

@@ -31,6 +31,7 @@ from rfusat.training.loop import Trainer, section
 
 # Under a one-cycle schedule, Best and Final of fewer epochs would measure only the schedule.
 LONG_ONE_CYCLE_EPOCHS, LONG_EPOCHS = 50, 10
+_EPOCH_LINE = "Epoch {epoch}: loss {loss:.3f}; validation {natural:.1%}, under PGD-20 {robust:.1%}"
 
 
 def train(
@@ -113,9 +114,9 @@ class _Job:
         psr = float(self.threat.implied_psr(x, self.validation.snr).nanmedian())
         implied = "" if self.threat.psr is not None else f" (median PSR {psr:.1f} dB)"
         self.summary = (
-            f"Training {self.run.path}: {recipe.model}, {recipe.method}, Ulam {recipe.ulam}, against "
-            f"{self.threat}{implied}; {recipe.epochs} epochs of {len(self.data.train):,} samples "
-            f"on {self.device.type} in {'bf16' if bf16 else 'float32'}"
+            f"Training {self.run.path}: {recipe.model}, {recipe.method}, Ulam {recipe.ulam}, "
+            f"against {self.threat}{implied}; {recipe.epochs} epochs of "
+            f"{len(self.data.train):,} samples on {self.device.type} in {'bf16' if bf16 else 'float32'}"
         )
 
     def fit(self, continues: bool) -> list[dict[str, float]]:
@@ -143,8 +144,7 @@ class _Job:
                 state = trainer.state() | {f"best/{name}": t for name, t in best.items()}
                 save_tensors(self.run.checkpoint, state, history)
                 self._publish(history, best)
-            line = "Epoch {epoch}: loss {loss:.3f}, validation {natural:.1%} natural, {robust:.1%} under PGD-20"
-            self.progress(line.format(**history[-1]), 0, 0)
+            self.progress(_EPOCH_LINE.format(**history[-1]), 0, 0)
         self.model.load_state_dict(best)
         self.model.eval().zero_grad()
         return history

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rfusat.attacks.apgd import apgd_ce, apgd_targeted
 from rfusat.attacks.inputs import checked_inputs, checked_logits
-from rfusat.attacks.losses import looks_like_probabilities, margin
+from rfusat.attacks.losses import as_logits, looks_like_probabilities, margin
 from rfusat.attacks.pgd import fgsm, pgd
 from rfusat.attacks.race import race, square_if_masked
 from rfusat.attacks.search import Search, decide
@@ -113,7 +113,7 @@ class Batch:
         groups = frames.tensor_split(-(-len(frames) // (victim.chunk * _CHUNKS_PER_SEARCH)))
         for index, rows in enumerate(groups):
             # A generator per group gives a member the same draws alone as in an ensemble.
-            generator = torch.Generator(self.x.device).manual_seed(how.seed + 7919 * index)
+            generator = torch.Generator(self.x.device).manual_seed(how.seed + 7919 * (index + 1))
             inputs = self.x[rows], self.y[rows], radius[rows], self.clean[rows]
             search = Search(victim, threat, *inputs, generator)
             for position, (name, member) in enumerate(members.items(), index * len(members) + 1):
@@ -136,10 +136,11 @@ def under_attack(model: nn.Module, x: Any, y: Any) -> Iterator[Batch]:
         x, y = checked_inputs(x, y)
         x = to_model(x, model)
         y = y.to(x.device)
-        clean = checked_logits(Victim(model, x), x, y)
-        if probabilities := looks_like_probabilities(clean):
-            clean = clean.clamp_min(1e-37).log()
-        yield Batch(model, x, y, clean, probabilities)
+        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+            clean = checked_logits(Victim(model, x), x, y)
+            if probabilities := looks_like_probabilities(clean):
+                clean = as_logits(clean)
+            yield Batch(model, x, y, clean, probabilities)
 
 
 def attack(

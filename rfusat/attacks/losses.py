@@ -42,3 +42,7 @@ def divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
 
 def looks_like_probabilities(outputs: Tensor) -> bool:
     return bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-4).all())
+
+
+def as_logits(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp_min(1e-37).log()

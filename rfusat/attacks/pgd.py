@@ -45,7 +45,7 @@ def ascend(
     loss: Loss,
     *labels: Tensor,
 ) -> Tensor:
-    """The perturbation after one step of each size, whether or not it fooled the model on the way."""
+    """The perturbation after one step of each size, with no early stop."""
     for size in sizes:
         tries.gradient = expected_gradient(victim, threat, tries, generator, loss, *labels)
         tries.delta = step(threat, tries, tries.gradient, size)

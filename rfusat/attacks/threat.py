@@ -72,7 +72,7 @@ class Budget(Settings):
 
 @dataclass(frozen=True)
 class Threat(Budget):
-    """A ball around each input, cut to `bounds` if there are any. By default, ℓ2 at a PSR of -20 dB.
+    """A ball around each input, cut to `bounds` if there are any. Default: ℓ2 at PSR -20 dB.
 
     PSR = 10 log10(‖δ‖² / ‖x‖²), so the ℓ2 radius is ‖x‖ · 10^(PSR/20). The ℓ∞ ball of a power
     ratio has that power at its corners. Searches know a threat only through `start`, `direction`,

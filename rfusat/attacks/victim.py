@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor, nn
 
+from rfusat.attacks.losses import as_logits
 from rfusat.attacks.threat import Threat
 from rfusat.errors import UserError, unknown
 from rfusat.models.folded import FoldedResNet, can_fold
@@ -82,7 +83,7 @@ class Victim:
         outputs = self.model(x.clone())  # a model may work in place on its input
         if not isinstance(outputs, Tensor) or outputs.ndim != 2 or outputs.shape[1] < 2:
             raise UserError("The model must return one tensor of logits, [samples, classes ≥ 2].")
-        return outputs.clamp_min(1e-37).log() if self.probabilities else outputs
+        return as_logits(outputs) if self.probabilities else outputs
 
     def _chunked(self, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return torch.cat(

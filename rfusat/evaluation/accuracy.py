@@ -1,7 +1,7 @@
 """Natural and robust accuracy: overall, by SNR and by class."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -24,6 +24,11 @@ class Block(NamedTuple):
     x: Tensor
     y: Tensor
     snr: Tensor | None = None
+
+
+def each_column(block: Any, change: Callable[[Tensor], Tensor]) -> Block:
+    """`change` applied to the `x`, `y` and `snr` of anything that has them."""
+    return Block(change(block.x), change(block.y), None if block.snr is None else change(block.snr))
 
 
 @dataclass(frozen=True)
@@ -148,7 +153,7 @@ def measure(
     """
     parts = []
     for block in blocks:
-        own = Block(*(v if v is None else ranks.share(v) for v in (block.x, block.y, block.snr)))
+        own = each_column(block, ranks.share)
         if len(own.y):
             parts.append(_measure_block(model, own, threats, how, nested, progress))
     parts = [part for gathered in ranks.gather(parts) for part in gathered]

@@ -22,7 +22,18 @@ _ONEDNN: Any = torch.ops.mkldnn
 
 def can_fold(model: nn.Module) -> bool:
     """Whether `model` is one of our PreActResNets, with nothing swapped in or hooked on."""
-    return type(model) is PreActResNet and all(
+    if type(model) is not PreActResNet:
+        return False
+    _, *blocks, _, _, _ = model.body
+    outline = [
+        nn.Conv2d,
+        *[PreActBlock] * len(blocks),
+        nn.BatchNorm2d,
+        nn.ReLU,
+        GlobalMean,
+        nn.Linear,
+    ]
+    return [type(layer) for layer in (*model.body, model.head)] == outline and all(
         (type(layer) in _LAYERS or type(layer) in _OWN_LAYERS)
         and not (layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer))
         for layer in model.modules()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -65,7 +66,8 @@ def mixed_precision(model: nn.Module, x: Tensor, bf16: bool) -> torch.autocast:
 @contextmanager
 def full_precision(x: Tensor) -> Iterator[None]:
     """True float32: no autocast, and none of the TF32 that CUDA convolutions use by default."""
-    switches = [torch.backends.cudnn.conv, torch.backends.cudnn.rnn, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    backends: Any = torch.backends
+    switches = [backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul]
     before = [(switch, switch.fp32_precision) for switch in switches if x.is_cuda]
     try:
         for switch, _ in before:

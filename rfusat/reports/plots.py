@@ -198,7 +198,8 @@ def _climbed(results: Results) -> str:
     ladder = results["ladder"]
     return (
         f"{results['dataset']}, {ladder['frames']:,} frames of the {results['split']} split. Every "
-        f"attacker is {ladder['threat']}, as received. The band is {ladder['band']:.0%} of the sample rate."
+        f"attacker is {ladder['threat']}, as received. "
+        f"The band is {ladder['band']:.0%} of the sample rate."
     )
 
 

@@ -81,7 +81,8 @@ def audit_table(audit: Results) -> Table:
         [check["name"].capitalize(), "pass" if check["passed"] else "FAIL", check["finding"]]
         for check in audit["checks"]
     ]
-    title = f"Audit: {audit['threat']}, {audit['frames']:,} samples, {percent(audit['natural'])} natural"
+    title = f"Audit: {audit['threat']}, {audit['frames']:,} samples"
+    title += f", {percent(audit['natural'])} natural"
     return Table(title, ["Check", "Result", "Finding"], rows)
 
 

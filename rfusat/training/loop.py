@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch import Generator, Tensor, distributed, nn
 from rfusat.attacks.search import Tries
 from rfusat.defenses.objective import Objective
 from rfusat.errors import UserError
-from rfusat.evaluation.accuracy import Block
+from rfusat.evaluation.accuracy import Block, each_column
 from rfusat.evaluation.ranks import ALONE, Ranks
 from rfusat.models.hardware import keep_freed_memory
 from rfusat.progress import Progress, silent
@@ -95,9 +96,9 @@ class Trainer:
         share = SCHEDULES[self.plan.schedule](number / self.steps, self.epochs)
         for optimizer, peak in zip(self.optimizers, self.peak_rates, strict=True):
             optimizer.param_groups[0]["lr"] = peak * share
-        x, y, snr = batch
         if two_views := self.objective.defense.consistency > 0:
-            x, y, snr = torch.cat([x, x]), y.repeat(2), None if snr is None else snr.repeat(2)
+            batch = each_column(batch, lambda column: torch.cat([column, column]))
+        x, y, snr = batch
         if self.augment and (self.plan.augment or two_views):
             x = self.augment(x, generator)
         tries = Tries.around(x, y, self.objective.threat.radius(x, snr))
@@ -145,11 +146,11 @@ class Trainer:
 
     def _batches(self, blocks: Iterable[Any], order: Generator) -> Iterator[Block]:
         for block in blocks:
-            columns = [v if v is None else v.to(self.device) for v in (block.x, block.y, block.snr)]
+            on_device = each_column(block, lambda column: column.to(self.device))
             size = min(self.plan.batch_size, len(block.y))
             shuffled = torch.randperm(len(block.y), generator=order).to(self.device)
             for rows in shuffled[: len(shuffled) // size * size].view(-1, size):
-                yield Block(*(v if v is None else v[self.ranks.share(rows)] for v in columns))
+                yield each_column(on_device, itemgetter(self.ranks.share(rows)))
 
     def _finite(self, value: Tensor, epoch: int) -> float:
         mean = sum(self.ranks.gather(float(value.detach()))) / self.ranks.size

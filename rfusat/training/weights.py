@@ -20,7 +20,7 @@ def update_average(average: nn.Module, model: nn.Module, step: int, total_steps:
 
 @contextmanager
 def perturbed_weights(model: nn.Module, loss: Callable[[], Tensor], size: float) -> Iterator[None]:
-    """Hold each weight of rank ≥ 2 at w + size · ‖w‖ · G / ‖G‖, where G is the gradient of `loss`."""
+    """Hold each weight of rank ≥ 2 at w + size · ‖w‖ · G / ‖G‖, for the gradient G of `loss`."""
     weights = [w for w in model.parameters() if w.ndim >= 2 and w.requires_grad] if size else []
     saved = [(weight, weight.detach().clone()) for weight in weights]
     if weights:

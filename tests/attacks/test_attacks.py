@@ -1,0 +1,240 @@
+import copy
+
+import foolbox
+import pytest
+import torch
+from torch import nn
+
+import rfusat
+from rfusat import Threat, UserError, attack, evaluate, minimal_psr
+from rfusat.attacks import ensemble
+from rfusat.attacks.ensemble import ATTACKS
+from rfusat.attacks.square import square
+from tests.toys import (
+    Wrapped,
+    distance_to_boundary,
+    generator,
+    linear_problem,
+    seeded_model,
+    trained,
+)
+
+NORMS = ["l2", "linf"]
+BUDGET = -14.0  # takes about half of the toy model's frames
+
+
+@pytest.fixture
+def short(monkeypatch):
+    """Members of few steps, for the tests of properties that hold at any length."""
+    members = dict(ensemble.MEMBERS)
+    for name in "apgd-ce", "apgd-t", "square":
+        monkeypatch.setitem(ensemble.MEMBERS, name, lambda s, run=members[name]: run(s, steps=12))
+    monkeypatch.setattr(square, "__defaults__", (12,))
+
+
+def exact_accuracy(model, x, y, threat):
+    stands = distance_to_boundary(model, x, y, threat.norm) > threat.radius(x)
+    return stands.double().mean().item()
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e4])
+@pytest.mark.parametrize(
+    ("method", "classes"),
+    [
+        ("auto", 11),
+        ("apgd-t", 3),
+        *((name, 2) for name in ("auto", "fgsm", "pgd", "margin", "apgd-ce", "apgd-t")),
+    ],
+)
+def test_gradient_attacks_find_the_closed_form(method, classes, scale, norm):
+    model, x, y = linear_problem(classes, scale=scale)
+    threat = Threat(norm, psr=-26)
+    expected = exact_accuracy(model, x, y, threat)
+    assert 0.1 < expected < 0.9
+    assert 0 <= round(evaluate(model, x, y, threat, method=method).robust - expected, 9) <= 0.002
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_square_comes_close_to_the_closed_form_and_full_reaches_it(norm):
+    model, x, y = linear_problem(2, count=100, shape=(2, 16))
+    threat = Threat(norm, psr=-20)
+    expected = exact_accuracy(model, x, y, threat)
+    found = {name: evaluate(model, x, y, threat, method=name).robust for name in ("square", "full")}
+    assert found["full"] == pytest.approx(expected)
+    assert found["full"] <= found["square"] <= expected + 0.02
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_pgd_agrees_with_foolbox(norm):
+    model, x, y = trained()
+    x = x / x.square().mean((1, 2), True).sqrt()  # Foolbox takes one radius for all frames
+    threat = Threat(norm, psr=BUDGET)
+    peer = {"l2": foolbox.attacks.L2PGD, "linf": foolbox.attacks.LinfPGD}[norm]
+    wrapped = foolbox.PyTorchModel(model, bounds=(-100, 100))
+    _, _, fooled = seeded_model(
+        lambda: peer(rel_stepsize=0.25, steps=20)(
+            wrapped, x, y, epsilons=threat.radius(x)[0].item()
+        )
+    )
+    expected = (~fooled & (model(x).argmax(1) == y)).double().mean().item()
+    assert 0.1 < expected < 0.8
+    assert evaluate(model, x, y, threat, method="pgd").robust == pytest.approx(expected, abs=0.015)
+
+
+@pytest.mark.usefixtures("short")
+@pytest.mark.parametrize("method", ATTACKS)
+class TestEveryAttack:
+    @pytest.mark.parametrize("norm", NORMS)
+    def test_stays_in_its_budget_and_is_confirmed_by_the_model(self, method, norm):
+        model, x, y = trained()
+        x, y, threat = x[:32], y[:32], Threat(norm, psr=BUDGET)
+        x_adv = attack(model, x, y, threat, method)
+        measured = Threat(psr=BUDGET) if method == "noise" else threat
+        sizes = (x_adv - x).flatten(1).norm(p=2 if measured.norm == "l2" else torch.inf, dim=1)
+        assert (sizes <= measured.radius(x) * (1 + 1e-5)).all()
+        right = (model(x).argmax(1) == y) & (model(x_adv).argmax(1) == y)
+        assert evaluate(model, x, y, threat, method=method).robust == right.double().mean()
+
+    def test_a_zero_budget_returns_signed_input_unchanged(self, method):
+        model, x, y = trained()
+        assert torch.equal(attack(model, x, y, Threat(eps=0), method), x)
+
+    def test_respects_bounds_at_any_rank(self, method):
+        for shape in (12,), (3, 5, 6), (1, 2, 3, 4):
+            model, x, _ = linear_problem(5, count=9, shape=shape)
+            x = x.sigmoid().round()
+            x_adv = attack(model, x, model(x).argmax(1), Threat(eps=0.2, bounds=(0, 1)), method)
+            assert 0 <= x_adv.min() <= x_adv.max() <= 1
+            assert not torch.equal(x_adv, x)
+
+    def test_finishes_on_awkward_batches(self, method):
+        for classes, length in (2, 1024), (3, 16):
+            model = seeded_model(lambda n=classes: rfusat.build_model("compact", classes=n)).eval()
+            x = torch.randn(3, 2, length, generator=generator())
+            x[2] = 0
+            y = model(x).argmax(1)
+            assert attack(model, x[:1], y[:1], Threat(), method).shape == (1, 2, length)
+            assert attack(model, x, y, Threat(), method).isfinite().all()
+            assert evaluate(model, x, (y + 1) % classes, method=method).robust == 0
+
+    def test_a_tiny_budget_is_no_weaker_for_bf16(self, method):
+        model, x, y = trained()
+        found = [
+            attack(model, x[:16], y[:16], Threat(psr=-50), method, precision=precision)
+            for precision in ("auto", "float32")
+        ]
+        assert torch.equal(*found)
+
+    def test_leaves_a_training_model_as_it_was(self, method):
+        model = seeded_model(Recurrent).train()
+        model.head.eval()
+        x = torch.randn(6, 2, 8, generator=generator())
+        model(x).sum().backward()
+        y = copy.deepcopy(model).eval()(x).argmax(1)
+
+        def snapshot():
+            tensors = [*model.state_dict().values(), *(p.grad for p in model.parameters())]
+            modes = [layer.training for layer in model.modules()]
+            return (
+                [t.tolist() for t in tensors],
+                modes,
+                model.lstm.dropout,
+                torch.get_rng_state().tolist(),
+            )
+
+        before = snapshot()
+        first, second = (attack(model, x, y, Threat(psr=-10), method) for _ in range(2))
+        assert torch.equal(first, second)
+        assert not torch.equal(first, x)
+        assert snapshot() == before
+
+    def test_huge_logits_give_finite_inputs(self, method):
+        model, x, y = trained()
+        loud = Wrapped(model, after=lambda z: 1000 * z)
+        assert attack(loud, x[:8], y[:8], Threat(psr=BUDGET), method).isfinite().all()
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.drop = nn.BatchNorm1d(2), nn.Dropout(0.5)
+        self.lstm, self.head = (
+            nn.LSTM(2, 8, 2, batch_first=True, dropout=0.5),
+            nn.Linear(8, 3, False),
+        )
+
+    def forward(self, x):
+        return self.head(self.lstm(self.drop(self.norm(x)).mT)[0].mean(1))
+
+
+@pytest.mark.parametrize("gain", [1e-4, 1e4])
+def test_gain_does_not_change_robust_accuracy(gain):
+    model, x, y = trained()
+    found = [evaluate(model, g * 0.006 * x, y, Threat(psr=BUDGET)).robust for g in (1, gain)]
+    assert found[0] == pytest.approx(found[1], abs=0.005)
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("after", [lambda z: 1000 * z, lambda z: z.softmax(1)])
+def test_auto_sees_through_scaled_logits_and_softmax(after, norm):
+    model, x, y = trained()
+    threat = Threat(norm, psr=BUDGET)
+    honest = evaluate(model, x, y, threat).robust
+    assert evaluate(Wrapped(model, after=after), x, y, threat).robust == pytest.approx(
+        honest, abs=0.01
+    )
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_auto_turns_to_square_when_gradients_are_useless(norm):
+    model, x, y = linear_problem(3, count=100)
+    threat = Threat(norm, psr=-20)
+    rounded = evaluate(Wrapped(model, before=lambda x: (x * 64).round() / 64), x, y, threat)
+    exact = exact_accuracy(model, x, y, threat)
+    assert rounded.after["race"] > exact + 0.3
+    assert rounded.robust < exact + 0.1
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_minimal_psr_is_the_distance_to_the_boundary(norm):
+    model, x, y = linear_problem(4, count=100)
+    y[0] = (y[0] + 1) % 4
+    threat = Threat(norm, psr=-25)
+    found = minimal_psr(model, x, y, threat)
+    exact = 20 * (distance_to_boundary(model, x, y, norm) / threat.radius_at(x, 0.0)).log10()
+    assert found[0] == -torch.inf
+    excess = (found - exact)[exact > -69]
+    assert -1e-3 < excess.min() <= excess.max() < 0.251
+    assert (found > -25).double().mean() == evaluate(model, x, y, threat).robust
+
+
+def test_a_frame_that_never_falls_has_an_infinite_minimal_psr():
+    model, x, y = linear_problem(2, count=3)
+    model[1].bias.data = torch.tensor([1e4, 0.0])
+    assert minimal_psr(model, x, 0 * y, method="pgd").tolist() == [torch.inf] * 3
+
+
+def test_attacks_work_where_gradients_are_switched_off():
+    model, x, y = linear_problem(3)
+    expected = attack(model, x, y)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        assert torch.equal(attack(model, x.clone(), y.clone()), expected)
+
+
+def test_bad_input_is_refused_by_name():
+    model, x, y = linear_problem(3, count=5)
+    broken = x.clone()
+    broken[3, 1, 7] = torch.nan
+    for arguments, options, message in [
+        ((broken, y), {}, "Frame 3 holds NaN"),
+        ((x, y + 3), {}, "3 classes"),
+        ((x, y[:2]), {}, "one class index"),
+        ((x[:0], y[:0]), {}, "one or more"),
+        ((x, y, Threat(eps=0.1, bounds=(0, 1))), {}, "outside"),
+        ((x, y, Threat(pnr=0)), {}, "true SNR"),
+        ((x, y), {"method": "pdg"}, "Did you mean 'pgd'"),
+        ((x, y), {"method": "noise", "steps": 3}, "takes no steps"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            attack(model, *arguments, **options)

@@ -1,0 +1,35 @@
+import pytest
+import torch
+
+from rfusat import Threat, audit
+from rfusat.evaluation import audit as checks
+from tests.toys import Wrapped, generator, trained
+
+NOISE = generator()
+MASKS = {
+    "gradients exist": {"after": lambda z: 1000 * z},
+    "white-box beats black-box": {"before": lambda x: (x * 64).round() / 64},
+    "outputs are logits": {"after": lambda z: z.softmax(1)},
+    "outputs repeat": {"before": lambda x: x + 0.1 * torch.randn(x.shape, generator=NOISE)},
+}
+
+
+@pytest.fixture(autouse=True)
+def few_queries(monkeypatch):
+    monkeypatch.setattr(checks, "SQUARE_QUERIES", 100)
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_an_honest_model_passes(norm):
+    model, x, y = trained()
+    result = audit(model, x[:100], y[:100], Threat(norm, psr=-14))
+    assert result.passed, result.checks
+    assert len(result.checks) == 7
+
+
+@pytest.mark.parametrize("sign", MASKS)
+def test_a_masking_model_fails_on_its_own_sign(sign):
+    model, x, y = trained()
+    result = audit(Wrapped(model, **MASKS[sign]), x[:64], y[:64], Threat("linf", psr=-14))
+    assert not result.passed
+    assert sign in result.verdict

@@ -1,0 +1,140 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import rfusat
+from rfusat import Threat
+from rfusat.defenses.bases import BASES
+from rfusat.defenses.objective import Defense, Objective
+from rfusat.evaluation.accuracy import Block
+from rfusat.models.catalogue import MODELS
+from rfusat.models.hardware import has_bf16
+from rfusat.radio.augmentation import augment_iq
+from rfusat.training.loop import Trainer
+from rfusat.training.optimizers import OPTIMIZERS, SCHEDULES, Plan
+from rfusat.training.weights import update_average
+from tests.toys import generator, linear_problem, seeded_model, tone_set
+
+PLAIN_SGD = {"optimizer": "sgd", "schedule": "constant", "weight_decay": 0, "learning_rate": 0.1}
+
+
+def compact(name="compact", shape=(2, 32)):
+    return seeded_model(lambda: rfusat.build_model(name, shape, 3))
+
+
+def gradients(model, x, y, weight=1.0):
+    return torch.autograd.grad(
+        weight * functional.cross_entropy(model(x), y), [*model.parameters()]
+    )
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_every_optimiser_learns_and_moves_every_weight(optimizer):
+    data, model = tone_set(per_class=200), compact()
+    before = copy.deepcopy(model)
+    plan = Plan(epochs=4, batch_size=36, optimizer=optimizer)
+    trainer = Trainer(Objective(model, Defense(), Threat()), plan, len(data.train))
+    for epoch in range(4):
+        trainer.train_epoch(epoch, data.train.blocks)
+    assert rfusat.evaluate(model, data.test.x, data.test.y, method="pgd").robust > 0.6
+    assert not any(map(torch.equal, model.parameters(), before.parameters()))
+
+
+def test_muon_on_a_convolution_equals_muon_on_its_matrix():
+    model = compact()
+    weight = model.body[2].conv1.weight
+    matrix = nn.Parameter(weight.detach().flatten(1).clone())
+    weight.grad = torch.empty_like(weight).normal_(generator=generator())
+    matrix.grad = weight.grad.flatten(1).clone()
+    start = matrix.detach().clone()
+    Plan(learning_rate=0.1, weight_decay=0).build_optimizers(model)[1].step()
+    torch.optim.Muon([matrix], 0.1, weight_decay=0).step()
+    assert (weight.flatten(1) - matrix).norm() < 0.05 * (matrix - start).norm()  # both are in bf16
+
+
+def test_weight_perturbation_takes_its_gradient_at_the_perturbed_weights():
+    model, x, y = linear_problem(3, count=8)
+    start, probe = copy.deepcopy(model), copy.deepcopy(model)
+    slope = gradients(probe, x, y)[0]
+    probe[1].weight.data += 0.3 * probe[1].weight.norm() * slope / slope.norm()
+    objective = Objective(model, Defense(method="natural"), Threat())
+    Trainer(objective, Plan(awp=0.3, **PLAIN_SGD), 8).step(Block(x, y), generator(), 0)
+    expected = [
+        p - 0.1 * g for p, g in zip(start.parameters(), gradients(probe, x, y), strict=True)
+    ]
+    torch.testing.assert_close(list(model.parameters()), expected)
+
+
+def test_alternating_takes_a_clean_step_and_then_half_an_fgsm_step():
+    model, x, y = linear_problem(3, count=8)
+    literal = copy.deepcopy(model)
+    optimizer = torch.optim.SGD(literal.parameters(), 0.1, 0.9)
+    functional.cross_entropy(literal(x), y).backward()
+    optimizer.step()
+    (slope,) = torch.autograd.grad(functional.cross_entropy(literal(x.requires_grad_()), y), x)
+    optimizer.zero_grad()
+    (functional.cross_entropy(literal(x + 0.15 * slope.sign()), y) / 2).backward()
+    optimizer.step()
+    objective = Objective(model, Defense(method="alternating", ulam="none"), Threat(eps=0.15))
+    Trainer(objective, Plan(**PLAIN_SGD), 8).step(Block(x.detach(), y), generator(), 0)
+    torch.testing.assert_close(list(model.parameters()), list(literal.parameters()))
+
+
+@pytest.mark.parametrize(("step", "decay"), [(0, 0.1), (10, 0.55), (1999, 0.99)])
+def test_the_average_warms_up_and_copies_statistics(step, decay):
+    average, model = nn.BatchNorm1d(1), nn.BatchNorm1d(1)
+    model.weight.data.zero_()
+    model.running_mean.fill_(7)
+    update_average(average, model, step, 2000)
+    assert (average.weight.item(), average.running_mean.item()) == pytest.approx((decay, 7))
+
+
+def test_schedules_and_default_lengths():
+    assert [SCHEDULES["step"](e, 200) for e in (49.9, 50, 150)] == pytest.approx([1, 0.1, 1e-3])
+    rates = [SCHEDULES["one-cycle"](e / 10, 10) for e in range(101)]
+    assert (rates[0] < 0.1, max(rates), rates[-1]) == (True, pytest.approx(1), 0)
+    small, usual, huge = (Plan().epochs_for(count) for count in (500, 50_000, 5_000_000))
+    assert small > usual > huge == 1
+
+
+@pytest.mark.parametrize("method", BASES)
+@pytest.mark.parametrize("ulam", ["jensen", "hosszu"])
+def test_a_step_stays_on_its_device_and_reads_nothing_back(method, ulam):
+    """The meta device has no values, so any `.item()` or stray host tensor raises."""
+    variant = {"ulam": ulam, "auxiliary": 1} if method != "natural" else {}
+    objective = Objective(
+        compact().to("meta"), Defense(method=method, consistency=1, **variant), Threat()
+    )
+    trainer = Trainer(objective, Plan(average=True, awp=0.01, optimizer="sgd"), 8, augment_iq)
+    batch = Block(torch.empty(8, 2, 32, device="meta"), torch.empty(8, dtype=int, device="meta"))
+    assert trainer.step(batch, generator(), 1).is_meta
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_model_takes_a_second_order_step_in_the_default_precision(name):
+    shape = (1, 10, 10) if name == "euler-mnist" else (2, 16)
+    model, x = compact(name, shape), torch.rand(4, *shape, generator=generator())
+    objective = Objective(
+        model, Defense(method="gradalign", ulam="hosszu"), Threat(), bf16=has_bf16(x.device)
+    )
+    trainer = Trainer(objective, Plan(optimizer="adamw"), 4)
+    assert trainer.step(Block(x, torch.arange(4) % 3), generator(), 0).isfinite()
+    assert all(p.grad.isfinite().all() for p in model.parameters())
+
+
+def test_the_compiled_pass_gives_the_same_loss_and_weights():
+    x, y = torch.randn(8, 2, 8, generator=generator()), torch.arange(8) % 3
+    found = []
+    for compiled in False, True:
+        layers = lambda: nn.Sequential(
+            nn.Conv1d(2, 4, 8), nn.BatchNorm1d(4), nn.Flatten(), nn.Tanh()
+        )  # noqa: E731
+        model = seeded_model(layers)
+        trainer = Trainer(
+            Objective(model, Defense(), Threat(), compiled=compiled), Plan(**PLAIN_SGD), 8
+        )
+        found.append([trainer.step(Block(x, y), generator(), 0), *model.state_dict().values()])
+    torch.testing.assert_close(*found)
