@@ -25,7 +25,7 @@ from rfusat.runs.folder import Card, Run, load_model
 from rfusat.settings import Settings, setting
 
 ONNX_FILE, FLOWGRAPH_FILE = "model.onnx", "classify.grc"
-_READ_SAMPLES = 1 << 19
+_READ_SAMPLES = 1 << 17
 _GAIN_MATTERS = "This model is sensitive to gain. Assumed the scale of its training data."
 PathLike = str | os.PathLike[str]
 

@@ -21,7 +21,7 @@ class ModulationClassifier(gr.sync_block):
     """Labels a complex stream with a model from `rfusat export`.
 
     Each segment, once it ends, goes to the `segments` port and, as a line of JSON, to Labels File
-    or the console. The `label` port tells what is on the air whenever that changes.
+    or the console. The `label` port follows what is on the air, before the segment ends.
     Rates and the offset are in Hz; 0 means not stated.
     """
 
@@ -77,8 +77,10 @@ class ModulationClassifier(gr.sync_block):
         try:
             model = OnnxModel(self._model_file.read_bytes())
         except ImportError as error:
-            fix = f"{sys.executable} -m pip install --no-deps onnxruntime"
-            raise UserError(f"GNU Radio's Python needs a package ({error}): {fix}") from error
+            raise UserError(
+                f"{error} in GNU Radio's Python. Run `{sys.executable} -m pip install --no-deps "
+                "--target site onnxruntime`, and start the flowgraph with PYTHONPATH=site."
+            ) from error
         expectation = model.expectation()
         tuning = plan_tuning(expectation, *self._rates)
         sys.stderr.writelines(f"{line}\n" for line in tuning.assumptions)

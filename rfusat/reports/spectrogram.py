@@ -18,7 +18,7 @@ Labelled = tuple[int, int, str, float | None]
 _BINS, _COLUMNS, _FFTS_PER_COLUMN = 256, 1200, 8
 _RANGE_DB = 70
 _WIDTH = 10.0  # inches
-_CHARACTERS_ACROSS = 130
+_CHARACTERS_ACROSS = 115
 _LEGEND_CLASSES, _LEGEND_COLUMNS, _LABEL_CHARACTERS = 24, 8, 24
 _HATCHES = "", "///", "..."
 
@@ -33,7 +33,7 @@ def draw_spectrogram(
     rate = sample_rate or 1.0
     caption = f"Where the strip is empty there is no signal. {caption}"
     with figure(path, (_WIDTH, 4.8), caption) as drawing:
-        strip, axes = drawing.subplots(2, sharex=True, height_ratios=[1, 9])
+        strip, axes = drawing.subplots(2, sharex=True, height_ratios=[1, 6.5])
         image = axes.imshow(
             levels := _levels(recording),
             aspect="auto",
@@ -73,8 +73,8 @@ def _draw_strip(strip: Axes, signals: Sequence[Labelled], rate: float, length: i
     for start, stop, label, confidence in signals:
         airtime[label] += stop - start
         spans.setdefault(label, []).append((start / rate, (stop - start) / rate))
-        text = f"{_shorten(label)} {confidence:.0%}"
-        if len(text) < _CHARACTERS_ACROSS * (stop - start) / length:
+        text = f"{_shorten(label)}\n{confidence:.0%}"
+        if max(map(len, text.splitlines())) + 1 < _CHARACTERS_ACROSS * (stop - start) / length:
             middle = (start + stop) / 2 / rate
             box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
             strip.text(middle, 0.5, text, ha="center", va="center", fontsize=8, bbox=box)
