@@ -25,7 +25,7 @@ from rfusat.training.loop import seeded
 
 _ARCHITECTURE = ("model", "normalize", "euler_steps")
 # These may change on resuming. The data are compared by their hash, not by their place.
-_INCIDENTAL = ("dataset", "data_dir", "device", "compile")
+INCIDENTAL = ("dataset", "data_dir", "device", "compile")
 
 
 def first_recipe(
@@ -98,7 +98,7 @@ def check_same(run: Run, recipe: Recipe, card: Card) -> None:
     differences = [
         f"{name} was {was!r} and is now {getattr(recipe, name)!r}"
         for name, was in vars(run.recipe).items()
-        if name not in _INCIDENTAL and was != getattr(recipe, name)
+        if name not in INCIDENTAL and was != getattr(recipe, name)
     ]
     if card.data_hash != run.card.data_hash:
         differences.append(f"the data in {recipe.dataset} are not those it was trained on")
