@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rfusat.api.auditing import audit as audit
+    from rfusat.api.comparing import compare as compare
     from rfusat.api.datasets import load_dataset as load_dataset
     from rfusat.api.deploying import classify as classify
     from rfusat.api.deploying import export as export
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from rfusat.radio.threats import BandLimited as BandLimited
     from rfusat.radio.threats import OverTheAir as OverTheAir
     from rfusat.runs.folder import load_model as load_model
+    from rfusat.studies.running import study as study
 
 __version__ = "0.1.0"
 
@@ -38,6 +40,7 @@ _HOMES = {
     "audit": "api.auditing",
     "build_model": "models.catalogue",
     "classify": "api.deploying",
+    "compare": "api.comparing",
     "evaluate": "evaluation.accuracy",
     "evaluate_run": "api.evaluating",
     "export": "api.deploying",
@@ -45,6 +48,7 @@ _HOMES = {
     "load_model": "runs.folder",
     "minimal_psr": "attacks.minimal",
     "simulate": "api.simulating",
+    "study": "studies.running",
     "train": "api.training",
     "ulam_loss": "defenses.ulam",
 }

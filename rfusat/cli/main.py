@@ -16,6 +16,8 @@ COMMANDS = {
     "train": "Train a robust classifier and evaluate it.",
     "evaluate": "Measure a run's accuracy under attack.",
     "audit": "Check a run for masked gradients.",
+    "compare": "Compare runs, with intervals and tests over seeds.",
+    "study": "Train a grid of configurations and compare them.",
     "export": "Write a run as ONNX, with a GNU Radio flowgraph.",
     "classify": "Label the signals in a recording.",
 }

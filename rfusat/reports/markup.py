@@ -1,0 +1,63 @@
+"""HTML and Markdown, in which users' text stays text."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+
+from rfusat.reports.tables import Table
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 68rem; margin: 2rem auto;
+       padding: 0 1rem }
+h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
+table { border-collapse: collapse; margin: 1.2rem 0; font-variant-numeric: tabular-nums }
+caption { text-align: left; color: #555; padding-bottom: .4rem; min-width: 28rem }
+th, td { padding: .1rem .8rem; text-align: right; border-bottom: 1px solid #e5e5e5 }
+th:first-child, td:first-child { text-align: left }
+pre { background: #f4f4f4; padding: .7rem; white-space: pre-wrap; overflow-wrap: anywhere }
+img { width: min(100%, 33rem); vertical-align: top; margin: .4rem 0 }
+img.large { width: min(100%, 54rem) }
+.wide { overflow-x: auto }
+.warning { border-left: 4px solid #d55e00; padding-left: .7rem }
+"""
+
+
+def html_page(title: str, parts: Iterable[str]) -> str:
+    """A page that needs no other file. `parts` are HTML already."""
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head += f"{tag('title', title)}<style>{_STYLE}</style>"
+    body = "\n".join([tag("h1", title), *parts])
+    return f'<!doctype html><html lang="en"><head>{head}</head><body>\n{body}\n</body></html>\n'
+
+
+def tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(text)}</{name}>"
+
+
+def html_warning(text: str) -> str:
+    return f'<p class="warning">{escape(text)}</p>'
+
+
+def html_image(plot: Path, size: str = "half") -> str:
+    data = b64encode(plot.read_bytes()).decode()
+    return f'<img class="{size}" alt="The {plot.stem} plot" src="data:image/png;base64,{data}">'
+
+
+def html_table(table: Table) -> str:
+    rows = ["".join(tag("th", text) for text in table.headings)]
+    rows += ["".join(tag("td", text) for text in row) for row in table.rows]
+    cells = f"{tag('caption', table.title)}<tr>{'</tr><tr>'.join(rows)}</tr>"
+    return f'<div class="wide"><table>{cells}</table></div>'
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&|$~#]", r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown_table(table: Table) -> str:
+    headings, *rows = (list(map(markdown_text, row)) for row in [table.headings, *table.rows])
+    rule = [":--", *["--:"] * (len(headings) - 1)]
+    lines = (f"| {' | '.join(row)} |" for row in [headings, rule, *rows])
+    return "\n".join([markdown_text(table.title), "", *lines])

@@ -1,0 +1,1 @@
+"""Grids of runs over seeds, and the built-in studies."""

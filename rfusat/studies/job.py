@@ -1,0 +1,84 @@
+"""One run of a study. As a program, this module does the job that it reads from standard input."""
+
+import json
+import sys
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TextIO
+
+from rfusat.api.evaluating import evaluate_run
+from rfusat.api.training import train
+from rfusat.errors import UserError
+from rfusat.models.catalogue import is_factory
+from rfusat.runs.folder import Run, read_json, write_json
+
+# Written once training is wholly done: the folder of each evaluation since, by its settings.
+_RECORD = ".study.json"
+
+
+@dataclass(frozen=True)
+class Job:
+    """`settings` are those of `train`, and each of `evaluations` those of `evaluate_run`."""
+
+    folder: str
+    log: str
+    settings: dict[str, Any]
+    evaluations: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, *fields: Any) -> Self:
+        """With paths, ranges and arrays as plain JSON values, which reach a worker unchanged."""
+        text = json.dumps(fields, default=lambda v: list(v) if isinstance(v, Iterable) else str(v))
+        return cls(*json.loads(text))
+
+    @property
+    def is_trained(self) -> bool:
+        return all(Path(self.folder, name).is_file() for name in (_RECORD, "results.json"))
+
+    @property
+    def is_finished(self) -> bool:
+        return self.is_trained and not self._missing_evaluations()
+
+    def __call__(self) -> str | None:
+        """Do what remains, writing to the log. Returns the reason if that fails."""
+        Path(self.log).parent.mkdir(parents=True, exist_ok=True)
+        with Path(self.log).open("a", buffering=1, encoding="utf-8") as log:
+            try:
+                self._complete(log)
+            except Exception as error:  # the study's other runs go on, whatever stopped this one
+                expected = isinstance(error, UserError | OSError)
+                log.write(f"{error}\n" if expected else traceback.format_exc())
+                return " ".join((str(error) if expected else repr(error)).split())
+        return None
+
+    def _complete(self, log: TextIO) -> None:
+        def progress(stage: str, done: int, total: int) -> None:
+            if total == 0:
+                log.write(f"{stage}\n")
+
+        record = Path(self.folder, _RECORD)
+        if not self.is_trained:
+            record.unlink(missing_ok=True)
+            train(out=self.folder, resume=True, progress=progress, **self.settings)
+            write_json(record, {})
+        model = Run(self.folder).recipe.model
+        inherited = {key: self.settings.get(key) for key in ("device", "data_dir")}
+        inherited["model"] = model if is_factory(model) else None
+        for evaluation in self._missing_evaluations():
+            results = evaluate_run(self.folder, progress=progress, **inherited | evaluation)
+            write_json(record, read_json(record) | {_key(evaluation): Path(results["folder"]).name})
+
+    def _missing_evaluations(self) -> list[dict[str, Any]]:
+        saved = {folder.name for folder in Run(self.folder).saved_evaluations()}
+        done = read_json(Path(self.folder, _RECORD))
+        return [entry for entry in self.evaluations if done.get(_key(entry)) not in saved]
+
+
+def _key(evaluation: dict[str, Any]) -> str:
+    return json.dumps(evaluation, sort_keys=True)
+
+
+if __name__ == "__main__":
+    sys.exit(Job(**json.load(sys.stdin))())
