@@ -49,7 +49,7 @@ def write_comparison(document: Comparison, folder: Path, title: str) -> None:
         *(f"![The {plot.stem} plot]({plot.name})" for plot in plots),
     ]
     write_file(folder / "report.md", "\n\n".join(markdown) + "\n")
-    first, *others = map(markup.html_table, tables)
+    first, *others = (markup.html_table(table, "dense") for table in tables)
     figures = [markup.html_image(plot, "large") for plot in plots]
     parts = [*map(markup.html_warning, notes), first, *figures, *others]
     write_file(folder / PAGE, markup.html_page(title, parts))

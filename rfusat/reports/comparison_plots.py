@@ -69,7 +69,7 @@ def _curves(
             low, high = (mean - half).clip(0, 1), (mean + half).clip(0, 1)
             axes.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0)
         axes.set(title=title, xlabel=x_label)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(steps=[1, 2, 5], integer=True, min_n_ticks=1))
         axes.grid(True)
     panels[0].set(ylabel="Accuracy", ylim=(0, None))
     panels[0].yaxis.set_major_formatter(PercentFormatter(1))

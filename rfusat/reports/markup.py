@@ -20,6 +20,8 @@ pre { background: #f4f4f4; padding: .7rem; white-space: pre-wrap; overflow-wrap:
 img { width: min(100%, 33rem); vertical-align: top; margin: .4rem 0 }
 img.large { width: min(100%, 54rem) }
 .wide { overflow-x: auto }
+.dense table { font-size: 13px }
+.dense th, .dense td { white-space: nowrap; padding: .1rem .5rem }
 .warning { border-left: 4px solid #d55e00; padding-left: .7rem }
 """
 
@@ -45,11 +47,11 @@ def html_image(plot: Path, size: str = "half") -> str:
     return f'<img class="{size}" alt="The {plot.stem} plot" src="data:image/png;base64,{data}">'
 
 
-def html_table(table: Table) -> str:
+def html_table(table: Table, layout: str = "roomy") -> str:
     rows = ["".join(tag("th", text) for text in table.headings)]
     rows += ["".join(tag("td", text) for text in row) for row in table.rows]
     cells = f"{tag('caption', table.title)}<tr>{'</tr><tr>'.join(rows)}</tr>"
-    return f'<div class="wide"><table>{cells}</table></div>'
+    return f'<div class="wide {layout}"><table>{cells}</table></div>'
 
 
 def markdown_text(text: str) -> str:

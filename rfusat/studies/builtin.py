@@ -18,7 +18,7 @@ _QUICK_PARTS: dict[str, dict[str, Any]] = {
     **{name: {"snr": [-10, 0, 10]} for name in _RADIO},
 }
 _QUICK = {
-    "seeds": [0, 1],
+    "seeds": "0:2",
     "model": "compact",
     "epochs": 10,  # the fewest that have a Final
     "batch_size": 128,
@@ -78,7 +78,7 @@ STUDIES: dict[str, dict[str, Any]] = {
             "epochs": 1,
             "batch_size": 64,
             "learning_rate": 0.016,  # the post's rate per sample
-            "attack": "pgd",
+            "attack": "fgsm",
             "evaluations": _ode_evaluations(frames=2000),
         },
     },

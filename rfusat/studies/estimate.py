@@ -13,7 +13,7 @@ from torch import nn
 
 from rfusat.api.results import SAMPLE_FRAMES
 from rfusat.api.training import train
-from rfusat.attacks.pgd import last_iterate
+from rfusat.attacks.pgd import STEPS, last_iterate
 from rfusat.attacks.victim import Victim, allows_bf16
 from rfusat.data.dataset import Dataset
 from rfusat.data.domain import domain_of
@@ -22,7 +22,8 @@ from rfusat.runs.folder import Run
 from rfusat.runs.recipe import Recipe
 from rfusat.studies.job import Job
 
-_STEPS = 3  # the first of them warms up
+_ONE_PASS_ATTACKS = ("fgsm", "noise")
+_TIMED_STEPS = 3  # the first of them warms up
 _FIRST_BATCH = 4
 _PROBE_SECONDS = 0.4
 
@@ -33,7 +34,7 @@ class _Timed(Exception):
 
 @dataclass
 class Estimator:
-    """Counts training, validation and one PGD-20 on the test split, all on `threads` threads."""
+    """Counts training, validation and at most PGD-20 on the test split, on `threads` threads."""
 
     threads: int
     _attack_seconds: dict[object, float] = field(default_factory=dict)
@@ -47,7 +48,7 @@ class Estimator:
             return {}
         device = "cpu" if recipe.device == "cpu" else "auto"
         probe = next(iter(waiting.values())).settings | {"device": device, "compile": False}
-        probe |= {"dataset": data, "epochs": _STEPS}
+        probe |= {"dataset": data, "epochs": _TIMED_STEPS}
         batch = min(recipe.batch_size, len(data.train))
         key = recipe.model, recipe.euler_steps, recipe.precision, device, data.shape
         with _threads(self.threads):
@@ -60,8 +61,9 @@ class Estimator:
         attack = self._attack_seconds[key]
         epoch = sample * len(data.train) + attack * min(len(data.validation), SAMPLE_FRAMES)
         epochs = recipe.epochs_for(len(data.train))
+        final = attack * len(data.test) / (STEPS if recipe.attack in _ONE_PASS_ATTACKS else 1)
         return {
-            seed: (epochs - _epochs_done(Run(job.folder))) * epoch + attack * len(data.test)
+            seed: (epochs - _epochs_done(Run(job.folder))) * epoch + final
             for seed, job in waiting.items()
         }
 
@@ -83,7 +85,7 @@ def _step_seconds(settings: dict[str, Any]) -> float:
     def stopwatch(stage: str, done: int, total: int) -> None:
         if total:
             ends.append(_now())
-        if len(ends) == _STEPS:
+        if len(ends) == _TIMED_STEPS:
             raise _Timed
 
     with TemporaryDirectory() as scratch, suppress(_Timed):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any, Self
@@ -140,7 +141,9 @@ def _baseline(wanted: Any, axes: dict[str, Axis]) -> dict[str, str] | None:
 
 
 def _choice(name: str, axis: Axis, value: Any) -> str | None:
-    spellings = str(value), _name(name, value)
+    spellings = [str(value), _name(name, value)]
+    with suppress(UserError):
+        spellings.append(_name(name, convert(name, value, float)))  # a flag's -20.0 is also -20
     return next((spelling for spelling in spellings if spelling in axis), None)
 
 
