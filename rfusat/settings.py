@@ -65,6 +65,8 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"{path} is not a UTF-8 TOML file: {error}") from error
+    if not table:
+        raise UserError(f"{path} holds no settings. Was it saved whole?")
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if len(values) < len(table):
         raise UserError(f"{path} sets one key twice, with a hyphen and with an underscore.")

@@ -1,5 +1,6 @@
 """Training a run: its epochs, its checkpoints and its final evaluation."""
 
+import copy
 import os
 import shlex
 import time
@@ -16,12 +17,14 @@ from rfusat.api.subjects import Data
 from rfusat.attacks.victim import allows_bf16
 from rfusat.data.dataset import Dataset
 from rfusat.data.domain import domain_of
+from rfusat.defenses.calibration import MIN_SAMPLES_PER_CLASS, robust_biases
 from rfusat.defenses.objective import Objective
 from rfusat.errors import UserError
-from rfusat.evaluation.accuracy import measure
+from rfusat.evaluation.accuracy import each_column, measure
 from rfusat.evaluation.ranks import Ranks, join_ranks
 from rfusat.evaluation.stability import best_epoch, collapse, stability, ulam_residuals
 from rfusat.models.catalogue import describe, is_factory
+from rfusat.models.classifier import Classifier
 from rfusat.models.hardware import pick_device
 from rfusat.progress import Progress, silent
 from rfusat.runs.folder import Run
@@ -101,7 +104,9 @@ class _Job:
         recipe.test_attack(recipe.attack).members(self.threat)
         self.device = next(self.model.parameters()).device
         self.judged_by = "natural" if recipe.method == "natural" else "robust"
-        self.validation = self.data.validation.sample(SAMPLE_FRAMES)
+        held_out = self.data.validation.sample(2 * SAMPLE_FRAMES)
+        self.validation = each_column(held_out, lambda column: column[:SAMPLE_FRAMES])
+        self.spare = each_column(held_out, lambda column: column[SAMPLE_FRAMES:])
         x = self.validation.x.to(self.device)
         radius = self.threat.radius(x, self.validation.snr)
         bf16 = allows_bf16(recipe.precision, self.threat, x, radius)
@@ -116,7 +121,8 @@ class _Job:
         self.summary = (
             f"Training {self.run.path}: {recipe.model}, {recipe.method}, Ulam {recipe.ulam}, "
             f"against {self.threat}{implied}; {recipe.epochs} epochs of "
-            f"{len(self.data.train):,} samples on {self.device.type} in {'bf16' if bf16 else 'float32'}"
+            f"{len(self.data.train):,} samples on {self.device.type} "
+            f"in {'bf16' if bf16 else 'float32'}"
         )
 
     def fit(self, continues: bool) -> list[dict[str, float]]:
@@ -136,9 +142,10 @@ class _Job:
                 "loss": loss,
                 "seconds": round(time.perf_counter() - started, 3),
             }
-            history.append(row | self._validate())
+            candidate = self._calibrated(trainer.result)
+            history.append(row | self._validate(candidate))
             if best_epoch(history, self.judged_by) is history[-1]:
-                best = snapshot(trainer.result.state_dict())
+                best = snapshot(candidate.state_dict())
             if self.ranks.is_first:
                 # The checkpoint holds everything, so a kill between these writes loses nothing.
                 state = trainer.state() | {f"best/{name}": t for name, t in best.items()}
@@ -175,11 +182,22 @@ class _Job:
         results["command"] = shlex.join(["rfusat", "train", "--recipe", str(self.run.config), *own])
         save_results(results, self.run.path, self.run)
 
-    def _validate(self) -> dict[str, float]:
+    def _calibrated(self, model: nn.Module) -> nn.Module:
+        """A copy with biases tuned on spare validation samples, if the run is one for that."""
+        x, y, snr = self.spare
+        enough = len(y) >= MIN_SAMPLES_PER_CLASS * len(self.data.classes)
+        wanted = self.recipe.calibrate and self.judged_by == "robust"
+        if not (wanted and enough and isinstance(model, Classifier)):
+            return model
+        radius = self.threat.radius(x, snr)
+        biases = robust_biases(model, x, y, radius, self.threat, self.recipe.precision)
+        model = copy.deepcopy(model)
+        model.head.bias.data += self.ranks.gather(biases)[0].to(self.device)
+        return model
+
+    def _validate(self, model: nn.Module) -> dict[str, float]:
         how = self.recipe.test_attack("pgd")
-        (found,) = measure(
-            self.trainer.result, [self.validation], [self.threat], how, ranks=self.ranks
-        )
+        (found,) = measure(model, [self.validation], [self.threat], how, ranks=self.ranks)
         return {"natural": found.natural, "robust": found.robust}
 
     def _restore(self) -> tuple[list[dict[str, float]], dict[str, torch.Tensor]]:

@@ -12,18 +12,19 @@ from rfusat.attacks.threat import per_sample
 from rfusat.attacks.victim import Loss
 
 CHECKPOINT_PERCENTS = (22, 41, 57, 70, 80, 87, 93, 99)
+FIRST_STEP = 2.0  # radii
 MOMENTUM = 0.25
 RISING_SHARE = 0.75
 
 
-def apgd(search: Search, tries: Tries, steps: int, loss: Loss, step_size: float = 2.0) -> Tries:
+def apgd(search: Search, tries: Tries, steps: int, loss: Loss) -> Tries:
     """Ascend `loss(logits, y[, target])` from `tries.delta`.
 
     Returns the tries whose frame stands, with their `best_loss` and, in `delta`, its perturbation.
     """
     if not (tries := _probe(search, tries, loss)):
         return tries
-    tries.size = torch.full_like(tries.radius, step_size)
+    tries.size = torch.full_like(tries.radius, FIRST_STEP)
     tries.previous, tries.best, tries.best_gradient = tries.delta, tries.delta, tries.gradient
     tries.best_loss = tries.checked_loss = tries.loss
     tries.rises = torch.zeros_like(tries.y)
@@ -57,9 +58,7 @@ def apgd_ce(search: Search, steps: int = 100) -> None:
 def apgd_targeted(search: Search, steps: int = 100) -> None:
     """APGD towards each wrong class in turn, in the order of the clean logits."""
     for targets in ranked_rivals(search).T:
-        tries = search.standing()
-        tries.target = targets[tries.frame]
-        apgd(search, random_starts(search, tries), steps, targeted_ratio)
+        apgd(search, random_starts(search, search.standing(target=targets)), steps, targeted_ratio)
 
 
 def ranked_rivals(search: Search) -> Tensor:

@@ -57,10 +57,12 @@ class Search:
     def stands(self) -> Tensor:
         return self.predicted == self.y
 
-    def standing(self) -> Tries:
-        """One try for each frame that stands and has a budget, starting from no perturbation."""
-        frame = (self.stands & (self.radius.flatten() > 0)).nonzero()[:, 0]
-        return Tries.around(self.x[frame], self.y[frame], self.radius[frame], frame=frame)
+    def standing(self, frame: Tensor | None = None, **more: Tensor) -> Tries:
+        """An unperturbed try for each frame, or each in `frame`, that stands and has a budget."""
+        frame = torch.arange(len(self.y), device=self.y.device) if frame is None else frame
+        kept = (self.stands & (self.radius.flatten() > 0))[frame]
+        frame, more = frame[kept], {name: values[kept] for name, values in more.items()}
+        return Tries.around(self.x[frame], self.y[frame], self.radius[frame], frame=frame, **more)
 
     def settle(self, tries: Tries, logits: Tensor) -> Tries:
         """Record the view's `logits` for the tries, and return those whose frame still stands."""

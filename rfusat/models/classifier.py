@@ -45,6 +45,8 @@ class Classifier(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, x: Tensor) -> Tensor:
+        # Reshaping makes the input's gradient contiguous, as other attack libraries assume.
+        x = x.flatten(1).reshape(x.shape)
         features = self.body(as_planes(self.normalize(x)))
         # Losses take differences of logits, which bf16 would round away.
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):

@@ -19,6 +19,9 @@ PRECISIONS = ("auto", "float32")
 _CPU_CHUNK_ELEMENTS = 1 << 20  # in one layer's output, so that a chunk's layers stay in cache
 _GPU_BYTES_PER_ELEMENT = 1024  # 64 saved float32 layers, in a quarter of the free memory
 _MAX_GPU_CHUNK = 8192
+# Shorter inputs shrink to one position before a strided convolution, and oneDNN's bf16 weight
+# gradient is then uninitialised memory.
+_SHORTEST_BF16_SIDE = 16
 _ASSUMED_GROWTH = 32  # of an unknown model's layers over its input
 
 
@@ -60,6 +63,7 @@ def has_bf16(device: torch.device) -> bool:
 def mixed_precision(model: nn.Module, x: Tensor, bf16: bool) -> torch.autocast:
     """bf16 autocast, for our own models only: another may hold operations that it would break."""
     enabled = bf16 and isinstance(model, Classifier) and x.dtype == torch.float32
+    enabled = enabled and min(x.shape[2:]) >= _SHORTEST_BF16_SIDE
     return torch.autocast("cuda" if x.is_cuda else "cpu", torch.bfloat16, enabled=enabled)
 
 

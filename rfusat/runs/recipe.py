@@ -46,6 +46,7 @@ class _Subject(Settings):
 class Recipe(Machine, Plan, Defense, ThreatChoice, Selection, _Subject):
     attack: str = setting("auto", "The attack of the final evaluation.", choices=ATTACKS)
     test_step_size: float | None = setting(None, "PGD-20's step in radii. Default: 1/4.", low=0)
+    calibrate: bool = setting(True, "Settle ties between classes by tuning the output biases.")
     compile: bool = setting(False, "Compile the training pass with torch.compile.")
 
     def __post_init__(self) -> None:
@@ -75,6 +76,7 @@ def _paper(source: str, chosen: Recipe) -> dict[str, Any]:
         "attack_step_size": _PAPER_STEP / radius,
         "test_step_size": _PAPER_STEP / radius,
         "augment": images,
+        "calibrate": False,
     }
 
 
@@ -92,6 +94,7 @@ def _ode_post(source: str, chosen: Recipe) -> dict[str, Any]:
         "batch_size": 4,
         "epochs": 10,
         "augment": False,
+        "calibrate": False,
     }
 
 

@@ -14,7 +14,7 @@ from rfusat.settings import Settings, setting
 WARM_UP_SHARE = 0.15
 ADAM_SHARE_OF_MUON_RATE = 0.25
 DECAY_EPOCHS = 50
-DEFAULT_STEPS = 8000
+DEFAULT_STEPS = 6000
 MAX_DEFAULT_EPOCHS = 100
 
 
@@ -71,7 +71,7 @@ class Family:
 
 
 OPTIMIZERS = {
-    "muon": Family(_muon, 0.02, 0.02),
+    "muon": Family(_muon, 0.03, 0.1),
     "adamw": Family(lambda model, *rates: [_adamw(_trainable(model), *rates)], 0.005, 0.05),
     "sgd": Family(_sgd, 0.1, 5e-4),
 }

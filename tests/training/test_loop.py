@@ -127,12 +127,12 @@ def test_every_model_takes_a_second_order_step_in_the_default_precision(name):
 
 def test_the_compiled_pass_gives_the_same_loss_and_weights():
     x, y = torch.randn(8, 2, 8, generator=generator()), torch.arange(8) % 3
+    start = seeded_model(
+        lambda: nn.Sequential(nn.Conv1d(2, 4, 8), nn.BatchNorm1d(4), nn.Flatten(), nn.Tanh())
+    )
     found = []
     for compiled in False, True:
-        layers = lambda: nn.Sequential(
-            nn.Conv1d(2, 4, 8), nn.BatchNorm1d(4), nn.Flatten(), nn.Tanh()
-        )  # noqa: E731
-        model = seeded_model(layers)
+        model = copy.deepcopy(start)
         trainer = Trainer(
             Objective(model, Defense(), Threat(), compiled=compiled), Plan(**PLAIN_SGD), 8
         )

@@ -1,0 +1,157 @@
+"""The other libraries, set up as a careful user would set them up for I/Q.
+
+They take one radius for all frames, so the frames come at unit RMS, to which the model is blind.
+Those that clip to [0, 1] work behind an affine map that leaves room for the whole ball.
+"""
+
+import copy
+import logging
+
+import foolbox
+import pyautoattack
+import torch
+import torchattacks
+from art.attacks.evasion import ProjectedGradientDescent
+from art.defences.trainer import AdversarialTrainerMadryPGD
+from art.estimators.classification import PyTorchClassifier
+from torch import nn
+from torch.nn import functional
+
+from rfusat.models.classifier import GlobalMean
+
+logging.getLogger("auto-attack").setLevel(logging.ERROR)
+
+
+def unit_rms(x):
+    return x / x.square().mean((1, 2), keepdim=True).sqrt()
+
+
+def plain(model, bf16=False):
+    """The same weights in Conv1d and BatchNorm1d layers, as anyone would write the network."""
+    model = copy.deepcopy(model)
+    if len(model.shape) == 3:
+        return model
+    _to_one_dimension(model.body)
+    layers = nn.Sequential(model.normalize, model.body, model.head).train(model.training)
+    return Autocast(layers).train(model.training) if bf16 else layers
+
+
+def _to_one_dimension(parent):
+    for name, old in parent.named_children():
+        if isinstance(old, nn.Conv2d):
+            geometry = old.kernel_size[1], old.stride[1], old.padding[1]
+            new = nn.Conv1d(old.in_channels, old.out_channels, *geometry, bias=False)
+            new.weight.data = old.weight.data[:, :, 0].contiguous()
+        elif isinstance(old, nn.BatchNorm2d):
+            new = nn.BatchNorm1d(old.num_features)
+            new.load_state_dict(old.state_dict())
+        elif isinstance(old, GlobalMean):
+            new = nn.Sequential(nn.AdaptiveAvgPool1d(1), nn.Flatten())
+        else:
+            _to_one_dimension(new := old)
+        setattr(parent, name, new)
+
+
+class Autocast(nn.Sequential):
+    def forward(self, x):
+        with torch.autocast("cuda" if x.is_cuda else "cpu", torch.bfloat16):
+            return super().forward(x).float()
+
+
+class UnitBox(nn.Module):
+    """`model` for pictures in [0, 1]. Images pass through as they are."""
+
+    def __init__(self, model, x, eps):
+        super().__init__()
+        self.model, self.shape = model, x.shape[1:]
+        self.span = 2 * (float(x.abs().max()) + eps) if x.ndim == 3 else 1.0
+        self.offset = 0.5 if x.ndim == 3 else 0.0
+        self.train(model.training)
+
+    def encode(self, x):
+        return (x / self.span + self.offset).view(*x.shape[:2], -1, x.shape[-1])
+
+    def decode(self, pictures):
+        return (pictures.reshape(-1, *self.shape) - self.offset) * self.span
+
+    def forward(self, pictures):
+        return self.model(self.decode(pictures))
+
+
+def _batched(attack, x, y, batch):
+    return torch.cat([attack(*pair) for pair in zip(x.split(batch), y.split(batch), strict=True)])
+
+
+def torchattacks_pgd(model, x, y, norm, eps, batch, steps=20):
+    box = UnitBox(model, x, eps)
+    kind = torchattacks.PGDL2 if norm == "l2" else torchattacks.PGD
+    attack = kind(box, eps=eps / box.span, alpha=eps / box.span / 4, steps=steps)
+    return box.decode(_batched(attack, box.encode(x), y, batch))
+
+
+def foolbox_pgd(model, x, y, norm, eps, batch, steps=20):
+    wrapped = foolbox.PyTorchModel(model, bounds=(-1e3, 1e3), device=x.device)
+    kind = foolbox.attacks.L2PGD if norm == "l2" else foolbox.attacks.LinfPGD
+    attack = kind(rel_stepsize=0.25, steps=steps)
+    return _batched(lambda x, y: attack.run(wrapped, x, y, epsilon=eps), x, y, batch)
+
+
+def _art_classifier(model, x, optimizer=None):
+    classes = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1].out_features
+    device = "gpu" if x.is_cuda else "cpu"
+    loss, shape = nn.CrossEntropyLoss(), tuple(x.shape[1:])
+    return PyTorchClassifier(model, loss, shape, classes, optimizer, device_type=device)
+
+
+def art_pgd(model, x, y, norm, eps, batch, steps=20):
+    order = 2 if norm == "l2" else "inf"
+    options = {"max_iter": steps, "num_random_init": 1, "batch_size": batch, "verbose": False}
+    attack = ProjectedGradientDescent(_art_classifier(model, x), order, eps, eps / 4, **options)
+    return torch.from_numpy(attack.generate(x.cpu().numpy(), y.cpu().numpy())).to(x)
+
+
+def autoattack(model, x, y, norm, eps, batch):
+    """APGD-CE, then APGD-T, as AutoAttack's standard version runs them."""
+    box = UnitBox(model, x, eps)
+    options = {"norm": norm.capitalize(), "eps": eps / box.span, "seed": 0, "device": x.device}
+    attack = pyautoattack.AutoAttack(box, **options)
+    attack.attacks_to_run = ["apgd-ce", "apgd-t"]
+    attack.apgd_targeted.n_target_classes = min(9, model(x[:1]).shape[1] - 1)
+    return box.decode(attack.run_standard_evaluation(box.encode(x), y, batch_size=batch)[0])
+
+
+@torch.no_grad()
+def robust_accuracy(model, x, x_adv, y):
+    def right(x, y):
+        return model(x).argmax(1) == y
+
+    return (_batched(right, x, y, 256) & _batched(right, x_adv, y, 256)).double().mean().item()
+
+
+def art_training(model, optimizer, x, y, eps, batch, steps):
+    """One pass of ℓ∞ PGD training over `x` with ART's own trainer."""
+    options = {"eps": eps, "eps_step": 2.5 * eps / steps, "max_iter": steps, "num_random_init": 1}
+    trainer = AdversarialTrainerMadryPGD(_art_classifier(model, x, optimizer), 1, batch, **options)
+    labels = functional.one_hot(y, trainer.get_classifier().nb_classes)
+    trainer.fit(x.cpu().numpy(), labels.cpu().numpy())
+
+
+def training_with(attack):
+    """The usual hand-written loop around a library's PGD."""
+
+    def one_pass(model, optimizer, x, y, eps, batch, steps):
+        for inputs, labels in zip(x.split(batch), y.split(batch), strict=True):
+            x_adv = attack(model.eval(), inputs, labels, "linf", eps, batch, steps).detach()
+            optimizer.zero_grad()
+            functional.cross_entropy(model.train()(x_adv), labels).backward()
+            optimizer.step()
+
+    return one_pass
+
+
+PGD = {"torchattacks": torchattacks_pgd, "Foolbox": foolbox_pgd, "ART": art_pgd}
+TRAINING = {
+    "ART": art_training,
+    "torchattacks": training_with(torchattacks_pgd),
+    "Foolbox": training_with(foolbox_pgd),
+}

@@ -1,0 +1,102 @@
+"""rfusat's own speed over its methods, attacks, models and inputs: `python -m benchmarks.wide`."""
+
+import click
+import torch
+
+import rfusat
+from benchmarks.timing import print_table, timed
+from rfusat.attacks.ensemble import ATTACKS
+from rfusat.data.domain import domain_of
+from rfusat.defenses.bases import BASES
+from rfusat.defenses.objective import Defense, Objective
+from rfusat.defenses.ulam import CONDITIONS
+from rfusat.evaluation.accuracy import Block
+from rfusat.models.catalogue import MODELS
+from rfusat.models.hardware import has_bf16, pick_device
+from rfusat.runs.folder import Run
+from rfusat.training.loop import Trainer
+from rfusat.training.optimizers import Plan
+
+DEVICE = pick_device("auto")
+VARIANTS = {
+    "alone": {"ulam": "none"},
+    **{name: {"ulam": name} for name in CONDITIONS},
+    "US-AT-1": {"auxiliary": 0.5},
+    "US-AT-2": {"consistency": 1},
+}
+
+
+def step_milliseconds(model, batch, augment=None, steps=7, **defense):
+    objective = Objective(model, Defense(**defense), rfusat.Threat(), bf16=has_bf16(DEVICE))
+    trainer, generator = Trainer(objective, Plan(), 10_000, augment), torch.Generator(DEVICE)
+    model.train()
+    times = sorted(timed(lambda n=n: trainer.step(batch, generator, n))[0] for n in range(steps))
+    return f"{1000 * times[steps // 2]:.0f}"
+
+
+def objectives(data, batch):
+    for method in [name for name, base in BASES.items() if base.perturb]:
+        model = rfusat.build_model("compact", data.shape, data.classes).to(DEVICE)
+        augment = domain_of(data).augment
+        yield [
+            method,
+            *(
+                step_milliseconds(model, batch, augment, method=method, **v)
+                for v in VARIANTS.values()
+            ),
+        ]
+
+
+def models():
+    shapes = [(name, (1, 28, 28) if name == "euler-mnist" else (2, 128)) for name in MODELS]
+    for name, shape in [*shapes, ("compact", (2, 1024)), ("compact", (3, 32, 32))]:
+        model = rfusat.build_model(name, shape, 10).to(DEVICE)
+        x = torch.randn(128, *shape, device=DEVICE)
+        y = torch.zeros(128, dtype=torch.long, device=DEVICE)
+        model.head.bias.data[0] += 5  # no frame falls, so all 20 steps run
+        seconds = min(timed(lambda m=model, x=x, y=y: rfusat.attack(m, x, y))[0] for _ in range(2))
+        yield [
+            name,
+            " × ".join(map(str, shape)),
+            step_milliseconds(model, Block(x, y), steps=3),
+            f"{20 * len(x) / seconds:,.0f}",
+        ]
+
+
+def attacks(model, data):
+    def seconds(method, norm, count):
+        frames = data.split("all").sample(count)
+        threat = rfusat.Threat(norm)
+        spent, _ = timed(lambda: rfusat.evaluate(model, frames.x, frames.y, threat, method=method))
+        return f"{spent:.2f}"
+
+    seconds("auto", "l2", 1000)  # compiles the kernels
+    for method in ATTACKS:
+        large = "" if method in ("full", "square", "apgd-t") else seconds(method, "l2", 5000)
+        yield [
+            method,
+            seconds(method, "l2", 10),
+            seconds(method, "l2", 500),
+            seconds(method, "linf", 500),
+            large,
+        ]
+
+
+@click.command()
+@click.argument("run")
+def main(run):
+    torch.manual_seed(0)
+    data, model = rfusat.load_dataset(Run(run).recipe.dataset), rfusat.load_model(run).to(DEVICE)
+    frames = data.train.sample(128)
+    print("Milliseconds per training step of 128 frames\n")
+    print_table(
+        ["Base", *VARIANTS], objectives(data, Block(frames.x.to(DEVICE), frames.y.to(DEVICE)))
+    )
+    print()
+    print_table(["Model", "Input", "Default step (ms)", "Input gradients/s"], models())
+    print("\nSeconds per evaluation\n")
+    print_table(["Attack", "10 frames", "500", "500, ℓ∞", "5,000"], attacks(model, data))
+
+
+if __name__ == "__main__":
+    main()

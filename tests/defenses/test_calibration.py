@@ -1,0 +1,37 @@
+import torch
+from torch import nn
+
+import rfusat
+from rfusat.defenses.calibration import best_biases, robust_biases
+from rfusat.runs.tensors import load_tensors
+from tests.toys import generator, tone_set
+
+
+def test_a_bias_settles_a_tie_for_the_commoner_class():
+    model = nn.Linear(2, 2, bias=False)
+    model.weight.data = torch.tensor([[0.1, 0.0], [-0.1, 0.0]])
+    x = 0.01 * torch.randn(200, 2, generator=generator())
+    y, threat = (torch.arange(200) < 120).long(), rfusat.Threat("l2", eps=1)
+    assert rfusat.evaluate(model, x, y, threat).robust == 0
+    model.bias = nn.Parameter(robust_biases(model, x, y, threat.radius(x), threat))
+    assert rfusat.evaluate(model, x, y, threat).robust == 0.6
+
+
+def test_classes_that_are_well_apart_keep_their_biases():
+    y = torch.arange(90) % 3
+    gaps = torch.full((90, 3), -1.0).scatter(1, y[:, None], -torch.inf)
+    assert best_biases(gaps, y).tolist() == [0, 0, 0]
+
+
+def test_calibration_changes_the_saved_biases_and_not_the_training(tmp_path, monkeypatch):
+    monkeypatch.setattr("rfusat.api.training.SAMPLE_FRAMES", 30)
+    monkeypatch.setattr("rfusat.api.training.MIN_SAMPLES_PER_CLASS", 10)
+    monkeypatch.setattr("rfusat.api.results.draw_results", lambda *_: None)
+    options = {"epochs": 2, "batch_size": 60, "attack": "fgsm"}
+    runs = [
+        rfusat.train(tone_set(), out=tmp_path / str(on), calibrate=on, **options)
+        for on in (True, False)
+    ]
+    on, off = (load_tensors(run.checkpoint)[0] for run in runs)
+    assert all(torch.equal(on[name], off[name]) for name in on if not name.startswith("best/"))
+    assert not torch.equal(on["best/head.bias"], off["best/head.bias"])
