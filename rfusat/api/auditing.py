@@ -42,19 +42,26 @@ def audit(
     if isinstance(run, nn.Module):
         if x is None or y is None:
             raise UserError("To audit a model, give samples: audit(model, x, y, threat).")
+        if extra := flags.keys() - {"seed"}:
+            raise UserError(f"audit(model, x, y, threat) takes no {min(extra)}: only seed.")
         seed = Choice.from_mapping(flags).seed
         return _with_surrogate(run, Block(x, y), threat or Threat(), seed, progress)
     folder = None if run is None else Run(run)
     choice = Choice.from_mapping({"frames": FRAMES} | inherited(folder, flags, dataset is None))
     subject = open_subject(folder, model, dataset, choice, pick_device(choice.device), progress)
+    own_model = folder and model in (None, folder.recipe.model)
+    is_default = own_model and dataset is None and threat is None and not flags
     # Masking is the model's own fault, and shows best with nothing between it and the attacker.
     threat = threat or subject.threat
     plain = Threat(threat.norm, **threat.budgets(), bounds=threat.bounds)
     frames = Block(subject.frames.x, subject.frames.y, subject.frames.snr)
     result = _with_surrogate(subject.model, frames, plain, choice.seed, progress)
-    if folder and dataset is None and not flags:
-        write_json(folder.path / "audit.json", result.to_dict())
-        write_report(folder)
+    if folder and is_default:
+        try:
+            write_json(folder.path / "audit.json", result.to_dict())
+            write_report(folder)
+        except OSError as error:
+            progress(f"The audit is not saved: {error}", 0, 0)
     return result
 
 

@@ -3,7 +3,6 @@
 import os
 import shlex
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +14,15 @@ from rfusat.api.subjects import Choice, Data, Subject, check_fit, inherited, ope
 from rfusat.attacks.ensemble import ATTACKS, Attack
 from rfusat.attacks.threat import BUDGETS
 from rfusat.data.dataset import Dataset
-from rfusat.data.domain import domain_of
+from rfusat.data.domain import THREAT_SETTINGS, domain_of
 from rfusat.data.matching import class_map
 from rfusat.errors import UserError
 from rfusat.evaluation.ranks import join_ranks
+from rfusat.models.catalogue import describe
 from rfusat.models.hardware import pick_device
 from rfusat.progress import Progress, silent
 from rfusat.runs.folder import Run, load_model
+from rfusat.runs.tensors import fingerprint
 from rfusat.settings import convert, setting
 
 
@@ -53,7 +54,8 @@ def evaluate_run(
     sweeps = _take_sweeps(single := dict(flags))
     request = Request.from_mapping(inherited(folder, single, dataset is None))
     how = Attack(request.attack, request.steps, request.step_size, request.seed, request.precision)
-    if folder and request.steps is None and request.step_size is None:
+    # A run's step size was chosen for its own threat and number of steps.
+    if folder and not flags.keys() & {*THREAT_SETTINGS, "steps", "step_size"}:
         size = folder.recipe.test_attack(request.attack).step_size
         how = Attack(request.attack, None, size, request.seed, request.precision)
     with join_ranks(pick_device(request.device)) as (ranks, device):
@@ -86,11 +88,16 @@ def evaluate_run(
     if folder:
         results["command"] = _command(folder, dataset, model, flags)
         identity = request.to_mapping() | sweeps | {"data": data.hash, "device": device.type}
-        identity |= {"weights": sha256(folder.weights.read_bytes()).hexdigest(), "data_dir": None}
+        identity |= {"model": fingerprint(subject.model), "data_dir": None}
+        identity |= {"factory": model} if isinstance(model, str) else {}
         sizes_label = "-".join(f"{unit}{size:g}" for unit, size in threat.budgets().items())
         label = f"{request.split}-{threat.norm}-{sizes_label}-{request.attack}"
         results["folder"] = str(folder.evaluation_folder(label, identity))
-        save_results(results, Path(results["folder"]), folder)
+        try:
+            save_results(results, Path(results["folder"]), folder)
+        except OSError as error:  # a read-only run must not cost the figures
+            results["folder"] = None
+            progress(f"The evaluation is not saved: {error}", 0, 0)
     return results
 
 
@@ -128,7 +135,9 @@ def _check_extras(
 def _command(run: Run, dataset: Data | None, model: object, flags: dict[str, Any]) -> str:
     words = ["rfusat", "evaluate", str(run.path)]
     data = dataset.name if isinstance(dataset, Dataset) else dataset and os.fspath(dataset)
-    for name, value in {"dataset": data, "model": model and run.recipe.model, **flags}.items():
+    if isinstance(model, nn.Module):
+        model = describe(model)["model"]
+    for name, value in {"dataset": data, "model": model, **flags}.items():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(value, list | tuple | range):
             value = ",".join(map(str, value))

@@ -17,6 +17,7 @@ from rfusat.data.catalogue import NAMED, data_folder
 from rfusat.data.dataset import Dataset
 from rfusat.data.domain import domain_of
 from rfusat.errors import UserError
+from rfusat.models.catalogue import default_normalization, is_factory
 from rfusat.progress import Progress
 from rfusat.runs.folder import Card, Run, new_model, slug
 from rfusat.runs.recipe import RECIPES, Recipe, read_recipe, with_flags
@@ -53,6 +54,8 @@ def final_recipe(
         recipe = Recipe.from_mapping(override(RECIPES[str(name)](data.source, recipe), values))
     settled: dict[str, Any] = domain_of(data).threat_for(recipe).budgets()
     settled["epochs"] = recipe.epochs_for(len(data.train))
+    if not is_factory(recipe.model):
+        settled["normalize"] = recipe.normalize or default_normalization(data.shape)
     if isinstance(source, Dataset):
         settled["dataset"] = IN_MEMORY
     elif isinstance(source, str) and source.lower() in NAMED:
@@ -84,12 +87,17 @@ def default_folder(recipe: Recipe, data: Dataset, resume: bool) -> Path:
 def check_writable(run: Run, resume: bool, overwrite: bool) -> None:
     if run.path.exists() and not run.path.is_dir():
         raise UserError(f"{run.path} is a file. Give a folder as --out.")
-    if run.is_taken and not run.config.is_file():
+    if run.is_taken and not run.is_run:
         raise UserError(f"{run.path} holds other files and is not a run. Choose another --out.")
     if run.is_taken and not (resume or overwrite):
         raise UserError(
             f"{run.path} is a run already. Add --resume to continue it or --overwrite to replace "
             "it, or choose another --out."
+        )
+    if resume and run.weights.is_file() and not run.checkpoint.is_file():
+        raise UserError(
+            f"{run.path} has a model but no {run.checkpoint.name} to continue from. Fine-tune it "
+            "into another --out with --init, or replace it with --overwrite."
         )
 
 
@@ -118,8 +126,11 @@ def starting_model(
     with seeded(recipe.seed, torch.device("cpu")):
         model = new_model(recipe, card, scale or 1.0) if given is None else given
         check_fit(model, data.train, len(card.classes))
-    if not any(parameter.requires_grad for parameter in model.parameters()):
+    types = {parameter.dtype for parameter in model.parameters() if parameter.requires_grad}
+    if not types:
         raise UserError("The model has no parameters to train.")
+    if any(dtype.is_floating_point and dtype != torch.float32 for dtype in types):
+        raise UserError("Training needs a float32 model. Pass model.float().")
     if recipe.init and fresh:
         _inherit(model, Run(recipe.init), card)
     return model

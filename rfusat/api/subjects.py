@@ -108,7 +108,7 @@ def check_fit(model: nn.Module, frames: Split, classes: int) -> None:
     try:
         with torch.no_grad(), deterministic(model):
             logits = model(x.clone())
-    except RuntimeError as error:
+    except (RuntimeError, ValueError, IndexError, TypeError) as error:
         raise UserError(
             f"The model cannot take samples of shape {list(x.shape[1:])}: {error}"
         ) from error

@@ -67,7 +67,8 @@ def ranked_rivals(search: Search) -> Tensor:
 
 
 def random_starts(search: Search, tries: Tries) -> Tries:
-    tries.delta = search.threat.start(tries.x, tries.radius, search.generator)
+    if tries:
+        tries.delta = search.threat.start(tries.x, tries.radius, search.generator)
     return tries
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rfusat.attacks.apgd import apgd_ce, apgd_targeted
-from rfusat.attacks.inputs import checked_inputs, checked_logits
+from rfusat.attacks.inputs import checked_inputs, checked_logits, checked_snr
 from rfusat.attacks.losses import as_logits, looks_like_probabilities, margin
 from rfusat.attacks.pgd import fgsm, pgd
 from rfusat.attacks.race import race, square_if_masked
@@ -58,13 +58,16 @@ class Attack(Settings):
 
     def members(self, threat: Threat) -> dict[str, Callable[[Search], None]]:
         first, *others = choose(ATTACKS, self.method, "attack")
+        if threat.draws and others:
+            # One draw judges a frame, so one member runs: the one that no logit scale blinds.
+            first, others = "margin", []
         if threat.draws and first not in _BLIND_MEMBERS:
             raise UserError(f"Against a random channel use one of: {', '.join(_BLIND_MEMBERS)}.")
         options = {k: v for k in ("steps", "step_size") if (v := getattr(self, k)) is not None}
         for option in options.keys() - inspect.signature(MEMBERS[first]).parameters.keys():
             raise UserError(f"The attack {self.method} takes no {option}.")
         members: dict[str, Callable[[Search], None]] = {first: partial(MEMBERS[first], **options)}
-        return members | {name: MEMBERS[name] for name in others if not threat.draws}
+        return members | {name: MEMBERS[name] for name in others}
 
 
 @dataclass
@@ -135,6 +138,10 @@ def under_attack(model: nn.Module, x: Any, y: Any) -> Iterator[Batch]:
     with torch.inference_mode(False), torch.no_grad(), deterministic(model):
         x, y = checked_inputs(x, y)
         x = to_model(x, model)
+        if x.dtype.itemsize < 4:
+            raise UserError(
+                f"{x.dtype} would round a perturbation away. Pass model.float() and x.float()."
+            )
         y = y.to(x.device)
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             clean = checked_logits(Victim(model, x), x, y)
@@ -160,5 +167,5 @@ def attack(
     """
     how, threat = Attack.from_mapping({"method": method, **options}), threat or Threat()
     with under_attack(model, x, y) as batch:
-        radius = threat.radius(batch.x, None if snr is None else torch.as_tensor(snr))
-        return batch.attack(threat, radius, how).adversarial.to(torch.as_tensor(x).device)
+        radius = threat.radius(batch.x, checked_snr(snr, batch.y))
+        return batch.attack(threat, radius, how).adversarial.to(getattr(x, "device", "cpu"))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,7 @@ from rfusat.models.classifier import Classifier
 
 
 def checked_inputs(x: Any, y: Any) -> tuple[Tensor, Tensor]:
-    x, y = torch.as_tensor(x).detach(), torch.as_tensor(y)
+    x, y = _as_tensor(x, "x"), _as_tensor(y, "y")
     if not x.is_floating_point():
         raise UserError(f"x must hold real floats, with I and Q as rows; it holds {x.dtype}.")
     if x.ndim < 2 or not x.numel():
@@ -24,6 +25,15 @@ def checked_inputs(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     _refuse_non_finite(x, "holds NaN or infinity. Remove or repair it")
     # Autograd cannot save tensors that were made in inference mode, but can save their copies.
     return x.clone() if x.is_inference() else x, y.long().clone()
+
+
+def checked_snr(snr: Any, y: Tensor) -> Tensor | None:
+    if snr is None:
+        return None
+    snr = _as_tensor(snr, "snr")
+    if snr.shape != y.shape or not snr.isfinite().all():
+        raise UserError(f"snr must hold one finite value for each of the {len(y)} samples.")
+    return snr
 
 
 def checked_logits(victim: Victim, x: Tensor, y: Tensor) -> Tensor:
@@ -41,6 +51,15 @@ def checked_logits(victim: Victim, x: Tensor, y: Tensor) -> Tensor:
             f"but the labels run from {int(y.min())} to {int(y.max())}."
         )
     return logits
+
+
+def _as_tensor(values: Any, name: str) -> Tensor:
+    try:
+        # PyTorch cannot view an array that runs backwards.
+        plain = np.ascontiguousarray(values) if isinstance(values, np.ndarray) else values
+        return torch.as_tensor(plain).detach()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"{name} must be a tensor or an array of numbers: {error}") from error
 
 
 def _refuse_non_finite(values: Tensor, problem: str) -> None:

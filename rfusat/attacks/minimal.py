@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rfusat.attacks.ensemble import Attack, under_attack
+from rfusat.attacks.inputs import checked_snr
 from rfusat.attacks.threat import Threat
 from rfusat.progress import Progress, silent
 
@@ -32,6 +33,7 @@ def minimal_psr(
     """
     how, threat = Attack.from_mapping({"method": method, **options}), threat or Threat()
     with under_attack(model, x, y) as batch:
+        snr = checked_snr(snr, batch.y)
         radius = threat.radius(batch.x, snr)
         probe = threat.implied_psr(batch.x, snr) if threat.psr is None else threat.psr
         probe = (torch.zeros_like(radius) + probe).nan_to_num(0, HIGHEST_PSR, LOWEST_PSR)

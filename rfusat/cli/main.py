@@ -49,5 +49,3 @@ def main() -> None:
     """Train and prove robust modulation classifiers."""
     # Unwind on a polite kill, so that no scratch file stays behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Users' own models are found here, last, so that they shadow no installed package.
-    sys.path.append("")

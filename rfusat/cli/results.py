@@ -23,8 +23,6 @@ def print_results(results: dict[str, Any], run: Run | None, as_json: bool) -> No
         return
     for table in tables(results):
         print_table(table)
-    if run:
-        plot = Path(
-            results.get("folder", run.path), "snr.png" if results["by_snr"] else "classes.png"
-        )
+    if run and (folder := results.get("folder", run.path)):
+        plot = Path(folder, "snr.png" if results["by_snr"] else "classes.png")
         click.echo(f"Plot:   {plot}\nReport: {run.path / 'report.html'}")

@@ -10,6 +10,7 @@ from torch.linalg import vector_norm
 from rfusat.attacks.threat import lengths
 from rfusat.defenses.points import Logits, logits_at
 from rfusat.errors import UserError, choose
+from rfusat.models.hardware import to_model
 from rfusat.models.normalization import mean_power
 
 RESIDUAL_NORMS = {"l2": 2.0, "linf": torch.inf}
@@ -68,5 +69,6 @@ def ulam_loss(
     if x.shape != x_adv.shape:
         raise UserError(f"x and x_adv differ in shape: {list(x.shape)} and {list(x_adv.shape)}.")
     chosen = choose(CONDITIONS, condition, "Ulam condition")
-    pair = x, x_adv.detach(), input_scale(x, scale)
+    x, x_adv = to_model(x, model), to_model(x_adv.detach(), model)
+    pair = x, x_adv, input_scale(x, scale)
     return chosen.penalty(logits_at(chosen.points, model, *pair), *pair, norm).mean()

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from rfusat.attacks.ensemble import Attack, under_attack
-from rfusat.attacks.inputs import checked_inputs
+from rfusat.attacks.inputs import checked_inputs, checked_snr
 from rfusat.attacks.threat import Threat
-from rfusat.errors import UserError
 from rfusat.evaluation.ranks import ALONE, Ranks
 from rfusat.progress import Progress, silent
 
@@ -131,11 +130,8 @@ def evaluate(
     """Attack `model` on every sample of `x`. `options` are those of `attack`."""
     how = Attack.from_mapping({"method": method, **options})
     x, y = checked_inputs(x, y)
-    if snr is not None:
-        snr = torch.as_tensor(snr)
-        if snr.shape != y.shape or not snr.isfinite().all():
-            raise UserError(f"snr must hold one finite value for each of the {len(y)} samples.")
-    return measure(model, [Block(x, y, snr)], [threat or Threat()], how, progress=progress)[0]
+    block = Block(x, y, checked_snr(snr, y))
+    return measure(model, [block], [threat or Threat()], how, progress=progress)[0]
 
 
 def measure(

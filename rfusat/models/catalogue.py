@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -33,6 +34,10 @@ def is_factory(name: str) -> bool:
     return ":" in name
 
 
+def default_normalization(shape: Sequence[int]) -> str:
+    return "frame" if len(shape) == 2 else "dataset"
+
+
 def build_model(
     name: str = "compact",
     shape: Sequence[int] = (2, 128),
@@ -54,24 +59,28 @@ def build_model(
         raise UserError(f"shape is (channels, length) or (channels, height, width), not {shape}.")
     if normalize not in (None, *NORMALIZATIONS):
         raise unknown("normalize", str(normalize), NORMALIZATIONS)
+    normalize = normalize or default_normalization(shape)
     first: nn.Module = UnitPower()
-    if len(shape) == 3 and normalize != "frame":
-        first = FixedScale(0.5, 0.5)
-    elif normalize == "dataset":
-        first = FixedScale(0.0, float(scale))
+    if normalize == "dataset":
+        first = FixedScale(0.5, 0.5) if len(shape) == 3 else FixedScale(0.0, float(scale))
     model = choose(MODELS, name, "model")(Blueprint(tuple(shape), names, first, euler_steps))
-    vars(model)["built_from"] = {"model": name, "normalize": normalize, "euler_steps": euler_steps}
+    settings = {"model": name, "normalize": normalize, "euler_steps": euler_steps}
+    vars(model)["built_from"] = settings, repr(model)
     return model
 
 
 def describe(model: nn.Module) -> dict[str, Any]:
-    """The recipe settings that name an existing model."""
-    factory = f"{type(model).__module__}:{type(model).__qualname__}"
-    return vars(model).get("built_from", {"model": factory})
+    """The recipe settings that name an existing model. A built-in one that has since been
+    altered counts as the user's own, as its name would rebuild another network."""
+    settings, layers = vars(model).get("built_from", ({}, None))
+    if layers == repr(model):
+        return settings
+    return {"model": f"{type(model).__module__}:{type(model).__qualname__}"}
 
 
 def _call_factory(name: str, **offered: object) -> nn.Module:
     """Call a user's function or class with those of the `offered` arguments that it names."""
+    sys.path.append("")  # the current folder, last, so that it shadows no installed package
     try:
         factory = pkgutil.resolve_name(name)
         signature = inspect.signature(factory)
@@ -82,7 +91,10 @@ def _call_factory(name: str, **offered: object) -> nn.Module:
             f"Cannot use the model {name!r}: {error}. Give package.module:factory, where the "
             "factory takes `shape`, `classes`, both or nothing, and returns an nn.Module."
         ) from error
-    model = factory(**arguments)
+    else:
+        model = factory(**arguments)
+    finally:
+        del sys.path[-1 - sys.path[::-1].index("")]
     if not isinstance(model, nn.Module):
         raise UserError(f"{name} returned a {type(model).__name__}, not an nn.Module.")
     return model

@@ -120,6 +120,11 @@ class Run(os.PathLike[str]):
         """Whether the folder holds anything but hidden files."""
         return any(self.path.glob("[!.]*"))
 
+    @property
+    def is_run(self) -> bool:
+        """Whether rfusat wrote the folder's config.toml. A recipe can have that name too."""
+        return self.config.is_file() and "data_hash" in read_recipe(self.config)[1]
+
     def clear(self) -> None:
         """Remove what training and evaluation wrote, and nothing else."""
         for name in _PRODUCTS:

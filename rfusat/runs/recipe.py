@@ -63,7 +63,10 @@ def _paper(source: str, chosen: Recipe) -> dict[str, Any]:
     """The settings of the US-AT paper. On radio, its radii are read as shares of the range."""
     images = source in ("cifar10", "cifar100", "mnist")
     budget = {"eps": 8 / 255} if images else {"eps_range": (4 if source == "2016.04c" else 2) / 255}
-    radius = chosen.eps or chosen.eps_range or next(iter(budget.values()))
+    radius = next(iter((chosen.budgets() or budget).values()))
+    # The paper's step is absolute, and means nothing beside a power ratio.
+    absolute = chosen.psr is None and chosen.pnr is None and radius > 0
+    step = _PAPER_STEP / radius if absolute else None
     return budget | {
         "norm": "linf",
         "model": "preactresnet18",
@@ -73,8 +76,8 @@ def _paper(source: str, chosen: Recipe) -> dict[str, Any]:
         "epochs": 100 if chosen.model == "preactresnet34" else 200,
         "batch_size": 512 if images else 1024,
         "attack_steps": 10,
-        "attack_step_size": _PAPER_STEP / radius,
-        "test_step_size": _PAPER_STEP / radius,
+        "attack_step_size": step,
+        "test_step_size": step,
         "augment": images,
         "calibrate": False,
     }

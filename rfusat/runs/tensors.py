@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,12 @@ def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
     write_file(path, safetensors.torch.save(snapshot(tensors), {"notes": json.dumps(notes)}))
+
+
+def fingerprint(model: nn.Module) -> str:
+    """A hash of the model's layers and weights."""
+    weights = safetensors.torch.save(snapshot(model.state_dict()))
+    return sha256(repr(model).encode() + weights).hexdigest()
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import rfusat
 from rfusat import Dataset, UserError
@@ -65,6 +66,25 @@ class TestEvaluate:
             again = json.loads(cli(*shlex.split(results["command"])[1:], "--json").stdout)
             assert (again["folder"], again["robust"]) == (results["folder"], results["robust"])
 
+    def test_another_model_on_the_same_weights_has_its_own_folder(self, run):
+        other = rfusat.load_model(run)
+        other.body[-2] = torch.nn.GELU()
+        folders = {
+            rfusat.evaluate_run(run, model=m, attack="fgsm")["folder"] for m in (None, other)
+        }
+        assert len(folders) == 2
+
+    def test_the_runs_step_size_is_for_its_own_threat_only(self, run):
+        run.config.write_text("test_step_size = 0.01\n" + run.config.read_text())
+        found = [rfusat.evaluate_run(run, attack="pgd", **flags) for flags in ({}, {"psr": -9})]
+        assert [results["attack"].get("step_size") for results in found] == [0.01, None]
+
+    def test_a_run_that_cannot_be_written_still_gives_its_figures(self, run, cli):
+        run.evaluations.touch()
+        shown = cli("evaluate", run.path, "--attack", "fgsm", "--json")
+        assert "not saved" in shown.stderr
+        assert json.loads(shown.stdout)["natural"] == run.results["natural"]
+
     def test_classes_match_by_name(self, tmp_path):
         run = rfusat.train(
             tone_set(("QAM16", "B", "A")), out=tmp_path, epochs=3, batch_size=30, attack="fgsm"
@@ -96,6 +116,11 @@ def test_audit_exits_with_its_verdict(run, cli, tmp_path, monkeypatch):
     monkeypatch.setattr("rfusat.evaluation.audit.SQUARE_QUERIES", 30)
     assert "Passed" in cli("audit", run.path).stdout
     assert "Audit" in Page(run.path / "report.html").texts
+    saved = (run.path / "audit.json").read_bytes()
+    rfusat.audit(run, threat=rfusat.Threat(psr=-30))
+    assert (run.path / "audit.json").read_bytes() == saved
+    with pytest.raises(UserError, match="takes no psr"):
+        rfusat.audit(*trained(), psr=-10)
     x, y, _ = tones(40)
     np.savez(tmp_path / "own.npz", x=x, y=y)
     flags = "--model", "tests.api.test_evaluate:masking", "--dataset", "own.npz", "--json"

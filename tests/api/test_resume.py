@@ -91,6 +91,7 @@ def test_nothing_is_replaced_unasked(run, quick):
     notes = run.path / "notes" / "mine.txt"
     notes.parent.mkdir()
     notes.write_text("keep")
+    (notes.parent / "config.toml").write_text("epochs = 1")
     for options, message in [
         ({"out": run}, "is a run already"),
         ({"out": notes.parent, "overwrite": True}, "is not a run"),
@@ -103,6 +104,12 @@ def test_nothing_is_replaced_unasked(run, quick):
     assert run.weights.read_bytes() == before
     rfusat.train(out=run, overwrite=True, seed=1, **quick)
     assert (run.weights.read_bytes() != before, notes.read_text()) == (True, "keep")
+
+
+def test_a_model_whose_checkpoint_was_deleted_is_not_trained_over(run):
+    run.checkpoint.unlink()
+    with pytest.raises(UserError, match="no checkpoint"):
+        rfusat.train(out=run, resume=True)
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(

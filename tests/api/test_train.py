@@ -10,7 +10,7 @@ import torch
 
 import rfusat
 from rfusat import UserError
-from rfusat.api.preparing import final_recipe, starting_model
+from rfusat.api.preparing import final_recipe, first_recipe, starting_model
 from rfusat.progress import silent
 from rfusat.runs.folder import Run
 from rfusat.training.loop import Trainer
@@ -106,6 +106,7 @@ def test_on_air_threats_can_be_trained_against(attacker, quick, tmp_path):
     [
         ("2016.04c", {}, {"eps_range": 4 / 255, "attack_step_size": 0.5, "batch_size": 1024}),
         ("msr", {"eps": "2/255"}, {"eps": 2 / 255, "eps_range": None, "test_step_size": 1}),
+        ("msr", {"psr": -20}, {"psr": -20, "attack_step_size": None, "test_step_size": None}),
         ("2016.10a", {"model": "preactresnet34"}, {"eps_range": 2 / 255, "epochs": 100}),
         ("cifar100", {}, {"eps": 8 / 255, "batch_size": 512, "epochs": 200, "augment": True}),
     ],
@@ -175,6 +176,27 @@ def test_a_built_in_instance_reloads_without_help(quick, tmp_path):
     assert torch.equal(rfusat.load_model(run)(x), model(x))
 
 
+def test_an_altered_built_in_model_is_not_rebuilt_by_name(quick, tmp_path):
+    model = rfusat.build_model("compact", (2, 32), 3)
+    model.body[-2] = torch.nn.GELU()
+    run = rfusat.train(out=tmp_path, model=model, **quick | {"epochs": 1})
+    with pytest.raises(UserError, match="your own model"):
+        rfusat.load_model(run)
+
+
+def test_a_named_recipe_keeps_the_normalisation_of_the_run_that_it_tunes(finished):
+    values = first_recipe("paper", {"init": str(finished.path)}, None)
+    assert final_recipe("paper", values, tone_set(), silent)[0].normalize == "frame"
+
+
+def test_the_current_folder_is_searched_only_for_a_named_model(quick, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", before := [path for path in sys.path if path])
+    (tmp_path / "mine_here.py").write_text("from tests.toys import tiny_network as make")
+    flags = "--model", "mine_here:make", "--epochs", 1, "--attack", "fgsm", "--out", "r"
+    cli("train", "--dataset", quick["dataset"], *flags)
+    assert (Run("r").recipe.model, "" in before) == ("mine_here:make", False)
+
+
 def test_fine_tuning_keeps_the_body_and_renews_the_head_for_new_classes(finished, tmp_path):
     data, parent = tone_set(("p", "q")), rfusat.load_model(finished)
     run = rfusat.train(
@@ -194,7 +216,9 @@ def test_training_leaves_the_global_generator_alone(quick, tmp_path):
     assert tomllib.loads((tmp_path / "config.toml").read_text())["run"]["format_version"] == 1
 
 
-def test_one_class_is_refused():
+def test_what_cannot_be_trained_is_refused():
+    with pytest.raises(UserError, match="float32"):
+        rfusat.train(tone_set(), model=tiny_network((2, 32), "abc").double())
     with pytest.raises(UserError, match="needs 2 to"):
         rfusat.train(tone_set(), classes=["low"])
 

@@ -230,6 +230,8 @@ def test_bad_input_is_refused_by_name():
         ((broken, y), {}, "Frame 3 holds NaN"),
         ((x, y + 3), {}, "3 classes"),
         ((x, y[:2]), {}, "one class index"),
+        ((x, ["BPSK"] * len(y)), {}, "y must be a tensor or an array of numbers"),
+        ((x, y), {"snr": [1.0]}, "one finite value"),
         ((x[:0], y[:0]), {}, "one or more"),
         ((x, y, Threat(eps=0.1, bounds=(0, 1))), {}, "outside"),
         ((x, y, Threat(pnr=0)), {}, "true SNR"),
@@ -238,3 +240,13 @@ def test_bad_input_is_refused_by_name():
     ]:
         with pytest.raises(UserError, match=message):
             attack(model, *arguments, **options)
+    with pytest.raises(UserError, match=r"model.float\(\)"):
+        attack(copy.deepcopy(model).bfloat16(), x, y)
+
+
+def test_arrays_that_run_backwards_are_taken_as_they_are():
+    model, x, y = linear_problem(3, count=40)
+    threat, snr = Threat(pnr=-10), torch.linspace(-5, 5, 40)
+    arrays = [column.flip(0).numpy()[::-1] for column in (x, y, snr)]
+    expected = minimal_psr(model, x, y, threat, "pgd", snr=snr)
+    assert torch.equal(minimal_psr(model, *arrays[:2], threat, "pgd", snr=arrays[2]), expected)

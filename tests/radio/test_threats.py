@@ -10,7 +10,7 @@ from rfusat.radio.augmentation import augment_iq
 from rfusat.radio.channel import draw_channel
 from rfusat.radio.threats import to_complex, to_rows
 from rfusat.radio.universal import fitted_pattern, play, singular_pattern
-from tests.toys import distance_to_boundary, generator, linear_problem, trained
+from tests.toys import Wrapped, distance_to_boundary, generator, linear_problem, trained
 
 
 @pytest.mark.parametrize("method", ["auto", "fgsm", "apgd-ce", "noise"])
@@ -74,6 +74,19 @@ def test_on_air_attackers_lie_between_noise_and_white_box():
         torch.testing.assert_close((played - x).flatten(1).norm(dim=1), threat.radius(x))
         if find is fitted_pattern:
             assert (model(played).argmax(1) == y)[120:].double().mean() < noise - 0.05
+
+
+def test_scaled_logits_do_not_hide_from_an_attacker_on_the_air():
+    model, x, y = trained()
+    scaled, threat = Wrapped(model, after=lambda z: 1000 * z), OverTheAir(psr=-5)
+    plain = evaluate(model, x, y, threat).robust
+    assert evaluate(scaled, x, y, threat).robust == pytest.approx(plain, abs=0.01)
+
+
+@pytest.mark.parametrize("method", ["auto", "apgd-t"])
+def test_a_band_limited_attack_may_take_every_frame(method):
+    model, x, y = linear_problem(3, count=20)
+    assert evaluate(model, x, y, BandLimited(psr=10, band=0.5), method=method).robust == 0
 
 
 def test_meaningless_combinations_are_refused():
