@@ -133,7 +133,7 @@ def training(job, ulam, data, repeats):
         float(LINF.radius(x)[0]),
         Plan(epochs=1, batch_size=128 * SCALE, optimizer="sgd", learning_rate=1e-3),
     )
-    defense = Defense(attack_steps=10, ulam=ulam)
+    defense = Defense(attack_steps=10, ulam=ulam, ulam_share=1)
     trainers = {
         setting: Trainer(Objective(model, defense, LINF, bf16=setting == "auto"), plan, len(x))
         for setting in PRECISIONS.values()

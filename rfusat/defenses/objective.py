@@ -38,6 +38,9 @@ class Defense(Settings):
         None, "The Ulam condition. Default: jensen.", choices=(*CONDITIONS, "none")
     )
     ulam_weight: float = setting(0.5, "λ₁, the condition's weight.", low=0)
+    ulam_share: float = setting(
+        0.25, "The share of each batch on which the condition is estimated.", low=0.001, high=1
+    )
     ulam_norm: str = setting("l2", "The norm of its residual.", choices=RESIDUAL_NORMS)
     auxiliary: float = setting(0.0, "λ₂ of US-AT-1; try 0.5.", low=0)
     consistency: float = setting(0.0, "Weight of two views' consistency (US-AT-2); try 1.", low=0)
@@ -75,9 +78,7 @@ class Objective(nn.Module):
         self.scale, self.bf16 = scale, bf16
         self.base = BASES[defense.method]
         self.condition = CONDITIONS.get(str(defense.ulam))
-        self.points = {*self.base.points, *(self.condition.points if self.condition else ())}
-        if defense.auxiliary:
-            self.points |= NEAR_POINTS.keys()
+        self.points = {*self.base.points, *(NEAR_POINTS if defense.auxiliary else ())}
         self.passes = _compile(model) if compiled else None
         self.chunk = 0
 
@@ -105,15 +106,20 @@ class Objective(nn.Module):
         x, defense = step.batch.x, self.defense
         pair = x, x_adv, input_scale(x, self.scale)
         base, points = (BASES["natural"], {"clean"}) if clean_only else (self.base, self.points)
+        counts = dict.fromkeys(points, len(x))
+        # The batch is shuffled, so its leading samples estimate the condition without bias.
+        sampled = math.ceil(defense.ulam_share * len(x))
+        if self.condition and not clean_only:
+            counts = dict.fromkeys(self.condition.points, sampled) | counts
         # Separate dropout masks would make f a different function at each point.
         dropout = clean_only or not (self.condition or defense.auxiliary)
         with mixed_precision(self.model, x, self.bf16):
-            z = logits_at(points, self.model, *pair, dropout, self.passes)
+            z = logits_at(counts, self.model, *pair, dropout, self.passes)
             loss = base.loss(step, z).mean()
         if clean_only:
             return loss
         if self.condition:
-            penalty = self.condition.penalty(z, *pair, defense.ulam_norm)
+            penalty = self.condition.penalty(z, *pair, defense.ulam_norm, sampled)
             loss = loss + defense.ulam_weight * penalty.mean()
         if defense.auxiliary:
             loss = loss + defense.auxiliary * _spread(z).mean()

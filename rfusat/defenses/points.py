@@ -1,6 +1,6 @@
 """The inputs at which losses need logits, and the one pass that gives them all."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 
 import torch
@@ -26,7 +26,7 @@ FAR_POINTS: dict[str, Point] = {
 
 
 def logits_at(
-    names: Collection[str],
+    counts: Mapping[str, int],
     model: nn.Module,
     x: Tensor,
     x_adv: Tensor,
@@ -34,18 +34,18 @@ def logits_at(
     dropout: bool = False,
     forward: Callable[[Tensor], Tensor] | None = None,
 ) -> Logits:
-    """The logits at the named points, from one stacked pass so that f is one function.
+    """The logits at each named point for its count of leading samples, from one stacked pass so
+    that f is one function.
 
     Points far from the data are normalised by BatchNorm but do not enter its statistics.
     """
-    points = {name: point for name, point in (NEAR_POINTS | FAR_POINTS).items() if name in names}
-    near = len(points.keys() & NEAR_POINTS.keys())
+    points = {name: point for name, point in (NEAR_POINTS | FAR_POINTS).items() if name in counts}
+    inputs = torch.cat([point(x, x_adv, scale)[: counts[name]] for name, point in points.items()])
+    near = sum(counts.get(name, 0) for name in NEAR_POINTS)
     with ExitStack() as modes:
         if not dropout:
             modes.enter_context(deterministic(model, keep_batch_norm=True))
-        if near < len(points):
-            modes.enter_context(statistics_from_first(model, near * len(x)))
-        logits = (forward or model)(
-            torch.cat([point(x, x_adv, scale) for point in points.values()])
-        )
-    return dict(zip(points, logits.split(len(x)), strict=True))
+        if near < len(inputs):
+            modes.enter_context(statistics_from_first(model, near))
+        logits = (forward or model)(inputs)
+    return dict(zip(points, logits.split([counts[name] for name in points]), strict=True))

@@ -24,10 +24,14 @@ class Condition:
     residual: Callable[[Logits, Tensor], Tensor]
 
     def penalty(
-        self, logits: Logits, x: Tensor, x_adv: Tensor, scale: Tensor | float, norm: str
+        self, logits: Logits, x: Tensor, x_adv: Tensor, scale: Tensor | float, norm: str, count: int
     ) -> Tensor:
-        """‖residual‖ per sample, unsquared. Its gradient at zero is zero."""
-        residual = self.residual(logits, (lengths(x - x_adv) / scale).view(-1, 1))
+        """‖residual‖, unsquared, for each of the first `count` samples. Its gradient at zero is
+        zero."""
+        moved = (lengths(x - x_adv) / scale).view(-1, 1)
+        residual = self.residual(
+            {name: logits[name][:count] for name in self.points}, moved[:count]
+        )
         return vector_norm(residual, choose(RESIDUAL_NORMS, norm, "norm"), dim=1)
 
 
@@ -71,4 +75,5 @@ def ulam_loss(
     chosen = choose(CONDITIONS, condition, "Ulam condition")
     x, x_adv = to_model(x, model), to_model(x_adv.detach(), model)
     pair = x, x_adv, input_scale(x, scale)
-    return chosen.penalty(logits_at(chosen.points, model, *pair), *pair, norm).mean()
+    logits = logits_at(dict.fromkeys(chosen.points, len(x)), model, *pair)
+    return chosen.penalty(logits, *pair, norm, len(x)).mean()

@@ -82,7 +82,9 @@ def take_step(model, x, y, threat=THREAT, number=0, share_done=0.0, **settings):
 def test_every_combination_equals_its_formula(method, ulam, variant):
     model, x, y = smooth_problem()
     variant = variant | ({"auxiliary": 0} if method == "natural" else {})
-    objective, step, x_adv = take_step(model, x, y, method=method, ulam=ulam, **variant)
+    objective, step, x_adv = take_step(
+        model, x, y, method=method, ulam=ulam, ulam_share=1, **variant
+    )
     step.generator = generator(1)
     nearby = x + step.uniform()
     step.generator = generator(1)
@@ -104,6 +106,21 @@ def test_every_combination_equals_its_formula(method, ulam, variant):
     torch.testing.assert_close(found, expected / 4)
     weights = list(model.parameters())
     torch.testing.assert_close(*(torch.autograd.grad(v, weights) for v in (found, expected / 4)))
+
+
+@pytest.mark.parametrize(("method", "ulam"), list(product(["pgd", "trades"], CONDITIONS)))
+def test_a_share_of_the_batch_estimates_the_whole_loss_without_bias(method, ulam):
+    model, x, y = smooth_problem()
+    x_adv = x + 0.2 * torch.randn(x.shape, generator=generator(1))
+
+    def loss(share, turn):
+        inputs = model, x.roll(turn, 0), y.roll(turn)
+        objective, step, _ = take_step(*inputs, method=method, ulam=ulam, ulam_share=share)
+        return objective(step, x_adv.roll(turn, 0))
+
+    estimates = torch.stack([loss(0.25, turn) for turn in range(4)])
+    assert len(estimates.unique()) == 4
+    torch.testing.assert_close(estimates.mean(), loss(1, 0))
 
 
 @pytest.mark.parametrize("number", [0, 1])
@@ -208,7 +225,7 @@ def test_the_base_and_the_condition_share_one_pass(method):
     passes = []
     model.register_forward_hook(lambda layer, inputs, logits: passes.append(len(logits)))
     objective(step, x_adv)
-    assert passes == [5 * len(x)]
+    assert passes == [3 * len(x) + 2 * len(x) // 4]
 
 
 @pytest.mark.parametrize("method", ATTACKING)
