@@ -54,6 +54,7 @@ def final_recipe(
         recipe = Recipe.from_mapping(override(RECIPES[str(name)](data.source, recipe), values))
     settled: dict[str, Any] = domain_of(data).threat_for(recipe).budgets()
     settled["epochs"] = recipe.epochs_for(len(data.train))
+    settled["batch_size"] = recipe.batch_for(len(data.train))
     if not is_factory(recipe.model):
         settled["normalize"] = recipe.normalize or default_normalization(data.shape)
     if isinstance(source, Dataset):

@@ -67,7 +67,7 @@ def train(
             preparing.check_writable(run, resume, overwrite)
         with ranks.first_before_others():
             chosen, data = preparing.final_recipe(recipe, values, dataset, progress)
-        if min(chosen.batch_size, len(data.train)) < 2 * ranks.size:
+        if min(chosen.batch_for(len(data.train)), len(data.train)) < 2 * ranks.size:
             raise UserError(f"A batch needs two samples for each of the {ranks.size} processes.")
         card = preparing.card_of(data)
         run = run or Run(ranks.gather(preparing.default_folder(chosen, data, resume))[0])

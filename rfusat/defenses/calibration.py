@@ -21,13 +21,14 @@ MAX_RIVALS = 3
 SOFTNESS = 0.15  # logits; favours a bias that wins with room to spare for a stronger attack
 SHIFTS = torch.tensor([0.0, *(sign * 0.1 * n for n in range(1, 16) for sign in (1, -1))])
 SWEEPS = 3
+NATURAL_WEIGHT = 2  # most frames are never attacked
 MIN_SAMPLES_PER_CLASS = 50  # fewer would fit the biases to chance
 
 
 def robust_biases(
     model: nn.Module, x: Tensor, y: Tensor, radius: Tensor, threat: Threat, precision: str = "auto"
 ) -> Tensor:
-    """What to add to the logits so that natural plus robust accuracy on `x` is highest."""
+    """What to add to the logits for the best mix of natural and robust accuracy on `x`."""
     with under_attack(model, x, y) as batch:
         x, y, radius = batch.x, batch.y, radius.to(batch.x)
         victim = Victim(model, x, allows_bf16(precision, threat, x, radius))
@@ -40,7 +41,8 @@ def robust_biases(
             delta = ascend(victim, threat, tries, generator, STEP_SIZES, targeted_margin, y, target)
             gaps = targeted_margin(victim.logits(threat.receive(x, delta, generator)), y, target)
             worst.scatter_reduce_(1, target[:, None], gaps[:, None], "amax")
-    return best_biases(torch.cat([clean, worst]).cpu(), y.repeat(2).cpu())
+    gaps = [*[clean] * NATURAL_WEIGHT, worst]
+    return best_biases(torch.cat(gaps).cpu(), y.repeat(len(gaps)).cpu())
 
 
 def best_biases(gaps: Tensor, y: Tensor) -> Tensor:

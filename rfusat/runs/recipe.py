@@ -76,6 +76,7 @@ def _paper(source: str, chosen: Recipe) -> dict[str, Any]:
         "epochs": 100 if chosen.model == "preactresnet34" else 200,
         "batch_size": 512 if images else 1024,
         "attack_steps": 10,
+        "ulam_weight": 0.5,
         "ulam_share": 1.0,
         "attack_step_size": step,
         "test_step_size": step,

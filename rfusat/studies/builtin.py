@@ -33,7 +33,6 @@ def _paper(datasets: Sequence[str], grid: dict[str, Any], **settings: Any) -> di
     quick = _QUICK | {key: settings[key] for key in ("epochs",) if key in settings}
     return {
         "recipe": "paper",
-        "ulam_weight": 0.5,
         "seeds": "0:4",
         **settings,
         "grid": {"dataset": list(datasets), **grid},

@@ -49,7 +49,7 @@ class Estimator:
         device = "cpu" if recipe.device == "cpu" else "auto"
         probe = next(iter(waiting.values())).settings | {"device": device, "compile": False}
         probe |= {"dataset": data, "epochs": _TIMED_STEPS}
-        batch = min(recipe.batch_size, len(data.train))
+        batch = min(recipe.batch_for(len(data.train)), len(data.train))
         key = recipe.model, recipe.euler_steps, recipe.precision, device, data.shape
         with _threads(self.threads):
             sample = _per_sample(lambda size: _step_seconds(probe | {"batch_size": size}), batch)

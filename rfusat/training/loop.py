@@ -57,6 +57,7 @@ class Trainer:
         self.model = objective.model
         self.device = next(self.model.parameters()).device
         self.epochs, self.steps = plan.epochs_for(samples), plan.steps_per_epoch(samples)
+        self.batch_size = plan.batch_for(samples)
         self.loss: nn.Module = objective
         if ranks.size > 1:
             self.loss = nn.parallel.DistributedDataParallel(objective)
@@ -147,7 +148,7 @@ class Trainer:
     def _batches(self, blocks: Iterable[Any], order: Generator) -> Iterator[Block]:
         for block in blocks:
             on_device = each_column(block, lambda column: column.to(self.device))
-            size = min(self.plan.batch_size, len(block.y))
+            size = min(self.batch_size, len(block.y))
             shuffled = torch.randperm(len(block.y), generator=order).to(self.device)
             for rows in shuffled[: len(shuffled) // size * size].view(-1, size):
                 yield each_column(on_device, itemgetter(self.ranks.share(rows)))

@@ -14,7 +14,8 @@ from rfusat.settings import Settings, setting
 WARM_UP_SHARE = 0.15
 ADAM_SHARE_OF_MUON_RATE = 0.25
 DECAY_EPOCHS = 50
-DEFAULT_STEPS = 6000
+DEFAULT_STEPS = 3000
+LARGE_SET = 20_000  # samples; a smaller set needs the extra steps of a smaller batch
 MAX_DEFAULT_EPOCHS = 100
 
 
@@ -71,7 +72,7 @@ class Family:
 
 
 OPTIMIZERS = {
-    "muon": Family(_muon, 0.03, 0.1),
+    "muon": Family(_muon, 0.04, 0.1),
     "adamw": Family(lambda model, *rates: [_adamw(_trainable(model), *rates)], 0.005, 0.05),
     "sgd": Family(_sgd, 0.1, 5e-4),
 }
@@ -90,7 +91,12 @@ class Plan(Settings):
     epochs: int | None = setting(
         None, f"Default: as many as make about {DEFAULT_STEPS:,} steps.", low=1, high=100_000
     )
-    batch_size: int = setting(128, "Samples per step, over all ranks.", low=2, high=1 << 20)
+    batch_size: int | None = setting(
+        None,
+        "Samples per step, over all ranks. Default: 256, or 128 for small sets.",
+        low=2,
+        high=1 << 20,
+    )
     optimizer: str = setting("muon", "The optimiser.", choices=OPTIMIZERS)
     learning_rate: float | None = setting(None, "The peak rate. Default: by optimiser.", low=0)
     weight_decay: float | None = setting(None, "Default: by optimiser.", low=0)
@@ -100,8 +106,11 @@ class Plan(Settings):
     awp: float = setting(0.0, "γ of adversarial weight perturbation; try 0.01.", low=0, high=1)
     seed: int = setting(0, "Fixes the weights, the order and the attacks.", low=0, high=2**32)
 
+    def batch_for(self, samples: int) -> int:
+        return self.batch_size or (256 if samples >= LARGE_SET else 128)
+
     def steps_per_epoch(self, samples: int) -> int:
-        return max(1, samples // self.batch_size)
+        return max(1, samples // self.batch_for(samples))
 
     def epochs_for(self, samples: int) -> int:
         suited = round(DEFAULT_STEPS / self.steps_per_epoch(samples))
