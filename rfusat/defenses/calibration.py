@@ -18,7 +18,7 @@ from rfusat.attacks.victim import Victim, allows_bf16
 
 STEP_SIZES = (1.0, 1.0, 1.0, 0.5, 0.5, 0.25)
 MAX_RIVALS = 3
-SOFTNESS = 0.15  # logits; favours a bias that wins with room to spare for a stronger attack
+SOFTNESS = 0.1  # logits; favours a bias that wins with room to spare for a stronger attack
 SHIFTS = torch.tensor([0.0, *(sign * 0.1 * n for n in range(1, 16) for sign in (1, -1))])
 SWEEPS = 3
 NATURAL_WEIGHT = 2  # most frames are never attacked
@@ -49,7 +49,9 @@ def best_biases(gaps: Tensor, y: Tensor) -> Tensor:
     """Coordinate ascent on the soft count of rows whose `gaps`, z_k - z_y, are all negative."""
 
     def score(biases: Tensor) -> float:
-        return float(((biases[y] - (gaps + biases).amax(1)) / SOFTNESS).sigmoid().sum())
+        # A softmax shares a tied row among its classes, so that a wide tie gains nothing.
+        lead = biases[y] / SOFTNESS - ((gaps + biases) / SOFTNESS).logsumexp(1)
+        return float(lead.sigmoid().sum())
 
     biases = torch.zeros(gaps.shape[1])
     for axis in torch.eye(len(biases)).repeat(SWEEPS, 1):

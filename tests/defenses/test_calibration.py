@@ -23,6 +23,15 @@ def test_classes_that_are_well_apart_keep_their_biases():
     assert best_biases(gaps, y).tolist() == [0, 0, 0]
 
 
+def test_a_wide_tie_is_worth_no_more_than_one_winner():
+    y = torch.arange(600) % 6
+    lead = torch.tensor([0.3, 0, 0, 0, 0, 0]).expand(600, 6)
+    gaps = (lead - lead.gather(1, y[:, None])).scatter(1, y[:, None], -torch.inf)
+    attacked = lead[0] + best_biases(torch.cat([gaps, gaps, gaps + 0.2]), y.repeat(3))
+    first, second = attacked.topk(2).values
+    assert first - second > 0.2
+
+
 def test_calibration_changes_the_saved_biases_and_not_the_training(tmp_path, monkeypatch):
     monkeypatch.setattr("rfusat.api.training.SAMPLE_FRAMES", 30)
     monkeypatch.setattr("rfusat.api.training.MIN_SAMPLES_PER_CLASS", 10)
