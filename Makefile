@@ -5,10 +5,10 @@ DEMO := runs/demo
 
 .PHONY: demo test lint bench gpu
 
+# Shorter than a default run, and the strong attack gets only a sample of the test frames.
 demo: .venv/.core
-	$(BIN)/rfusat train --dataset msr --out $(DEMO) --resume
-	$(BIN)/rfusat evaluate $(DEMO) --attack pgd --psr -40:-10:5
-	@echo "Accuracy against SNR is in $(DEMO)/snr.png, and everything in $(DEMO)/report.html"
+	$(BIN)/rfusat train --dataset msr --epochs 8 --attack pgd --out $(DEMO) --resume
+	$(BIN)/rfusat evaluate $(DEMO) --frames 5000
 
 test: .venv/.dev
 	$(BIN)/pytest -q --numprocesses logical --maxprocesses 4 --dist worksteal
