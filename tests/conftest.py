@@ -10,11 +10,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 @pytest.fixture(scope="session")
 def samples():
     """The folder of third-party sample data, which is not part of the project."""
-    default = Path(__file__).parents[2] / "shared" / "data"
-    folder = Path(os.environ.get("RFUSAT_SAMPLES", default))
-    if not folder.is_dir():
+    if not (folder := os.environ.get("RFUSAT_SAMPLES")):
         pytest.skip("set RFUSAT_SAMPLES to a folder of sample data")
-    return folder
+    return Path(folder)
 
 
 @pytest.fixture(autouse=True, scope="session")

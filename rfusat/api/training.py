@@ -120,7 +120,8 @@ class _Job:
         implied = "" if self.threat.psr is not None else f" (median PSR {psr:.1f} dB)"
         self.summary = (
             f"Training {self.run.path}: {recipe.model}, {recipe.method}, Ulam {recipe.ulam}, "
-            f"against {self.threat}{implied}; {recipe.epochs} epochs of "
+            f"against {self.threat}{implied}; "
+            f"{recipe.epochs} epoch{'' if recipe.epochs == 1 else 's'} of "
             f"{len(self.data.train):,} samples on {self.device.type} "
             f"in {'bf16' if bf16 else 'float32'}"
         )
