@@ -124,9 +124,11 @@ def _mart_loss(step: Step, z: Logits) -> Tensor:
 
 def _gradalign_loss(step: Step, z: Logits) -> Tensor:
     nearby = (step.batch.x + step.uniform()).requires_grad_()
-    # Eval mode, as for the first gradient; cuDNN's recurrent layers have no second derivative.
+    # cuDNN's recurrent layers have no second derivative.
     recurrent = any(isinstance(layer, nn.RNNBase) for layer in step.model.modules())
-    with deterministic(step.model), torch.backends.cudnn.flags(enabled=not recurrent):
+    # Under running statistics, training would cheat by moving the weights away from them.
+    batch_statistics = deterministic(step.model, keep_batch_norm=True)
+    with batch_statistics, torch.backends.cudnn.flags(enabled=not recurrent):
         total = cross_entropy(step.model(nearby), step.batch.y).sum()
     (second,) = torch.autograd.grad(total, nearby, create_graph=True)
     # Gradients times the radius do not depend on the data's units.

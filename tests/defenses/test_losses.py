@@ -211,6 +211,19 @@ def test_far_points_use_but_do_not_enter_batch_statistics(name):
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.parametrize("method", ATTACKING)
+def test_no_loss_reads_the_running_statistics(method):
+    network, x, y = smooth_problem()
+    norm = nn.BatchNorm1d(2).double()
+    objective, step, x_adv = take_step(nn.Sequential(norm, network), x, y, method=method)
+    losses = []
+    for mean in 0, 3:
+        norm.running_mean.fill_(mean)
+        step.generator = generator(1)
+        losses.append(objective(step, x_adv))
+    torch.testing.assert_close(*losses)
+
+
 def test_dropout_does_not_show_as_a_residual():
     model, x, _ = linear_problem(4, count=8)
     model.insert(1, nn.Dropout(0.5))
