@@ -5,10 +5,9 @@ import torch
 from torch import nn
 
 from rfusat.attacks.victim import Victim
+from rfusat.models.hardware import keep_freed_memory
 
 _PROBE_GAIN = 64.0
-# With more, layers leave a core's cache, and their memory is mapped afresh for each chunk.
-_SAMPLES_PER_THREAD = 8192
 
 
 class TorchModel:
@@ -17,8 +16,8 @@ class TorchModel:
     def __init__(self, model: nn.Module, frame_length: int) -> None:
         probes = np.random.default_rng(0).normal(size=(4, 2, frame_length))
         self._probes = probes.astype(np.float32)
-        chunk = max(1, _SAMPLES_PER_THREAD * torch.get_num_threads() // frame_length)
-        self._victim = Victim(model, torch.from_numpy(self._probes), chunk=chunk)
+        keep_freed_memory()
+        self._victim = Victim(model, torch.from_numpy(self._probes))
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
         return self._victim.logits(torch.from_numpy(frames)).numpy()
