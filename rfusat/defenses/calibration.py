@@ -41,8 +41,8 @@ def robust_biases(
             delta = ascend(victim, threat, tries, generator, STEP_SIZES, targeted_margin, y, target)
             gaps = targeted_margin(victim.logits(threat.receive(x, delta, generator)), y, target)
             worst.scatter_reduce_(1, target[:, None], gaps[:, None], "amax")
-    gaps = [*[clean] * NATURAL_WEIGHT, worst]
-    return best_biases(torch.cat(gaps).cpu(), y.repeat(len(gaps)).cpu())
+    rows = [*[clean] * NATURAL_WEIGHT, worst]
+    return best_biases(torch.cat(rows).cpu(), y.repeat(len(rows)).cpu())
 
 
 def best_biases(gaps: Tensor, y: Tensor) -> Tensor:
