@@ -1,10 +1,12 @@
-"""Writes that either happen whole or not at all."""
+"""Writes that happen whole or not at all, and from one process at a time."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
+
+from rfusat.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -21,6 +23,22 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Lock `folder`. The lock ends with the process, however that ends."""
+    from filelock import FileLock, Timeout  # it imports asyncio, which most commands do not need
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another process is writing {folder}. Wait for it.") from None
+    with lock:
+        for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        yield
 
 
 def write_file(path: Path, content: str | bytes) -> None:

@@ -67,9 +67,13 @@ def read_toml(path: str | Path) -> dict[str, Any]:
         raise UserError(f"{path} is not a UTF-8 TOML file: {error}") from error
     if not table:
         raise UserError(f"{path} holds no settings. Was it saved whole?")
+    return with_underscores(table, str(path))
+
+
+def with_underscores(table: Mapping[str, Any], what: str) -> dict[str, Any]:
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if len(values) < len(table):
-        raise UserError(f"{path} sets one key twice, with a hyphen and with an underscore.")
+        raise UserError(f"{what} sets one key twice, with a hyphen and with an underscore.")
     return values
 
 

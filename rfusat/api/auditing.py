@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rfusat.api.results import saving
 from rfusat.api.subjects import Choice, Data, inherited, open_subject
 from rfusat.attacks.ensemble import under_attack
 from rfusat.attacks.threat import Threat
@@ -57,11 +58,9 @@ def audit(
     frames = Block(subject.frames.x, subject.frames.y, subject.frames.snr)
     result = _with_surrogate(subject.model, frames, plain, choice.seed, progress)
     if folder and is_default:
-        try:
+        with saving("audit", progress):
             write_json(folder.path / "audit.json", result.to_dict())
             write_report(folder)
-        except OSError as error:
-            progress(f"The audit is not saved: {error}", 0, 0)
     return result
 
 

@@ -3,13 +3,12 @@
 import os
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from rfusat.api.ladder import ladder
-from rfusat.api.results import Trial, save_results
+from rfusat.api.results import Trial, save_results, saving
 from rfusat.api.subjects import Choice, Data, Subject, check_fit, inherited, open_subject
 from rfusat.attacks.ensemble import ATTACKS, Attack
 from rfusat.attacks.threat import BUDGETS
@@ -92,12 +91,10 @@ def evaluate_run(
         identity |= {"factory": model} if isinstance(model, str) else {}
         sizes_label = "-".join(f"{unit}{size:g}" for unit, size in threat.budgets().items())
         label = f"{request.split}-{threat.norm}-{sizes_label}-{request.attack}"
-        results["folder"] = str(folder.evaluation_folder(label, identity))
-        try:
-            save_results(results, Path(results["folder"]), folder)
-        except OSError as error:  # a read-only run must not cost the figures
-            results["folder"] = None
-            progress(f"The evaluation is not saved: {error}", 0, 0)
+        place, results["folder"] = folder.evaluation_folder(label, identity), None
+        with saving("evaluation", progress):
+            save_results(results | {"folder": str(place)}, place, folder)
+            results["folder"] = str(place)
     return results
 
 

@@ -1,7 +1,8 @@
 """The results document: measured here, then saved with its plots."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,12 @@ from torch import nn
 
 import rfusat
 from rfusat.attacks import pgd
-from rfusat.attacks.ensemble import Attack
+from rfusat.attacks.ensemble import ONE_SHOT_ATTACKS, Attack
 from rfusat.attacks.minimal import minimal_psr
 from rfusat.attacks.threat import Threat
 from rfusat.data.dataset import Dataset, Split
 from rfusat.data.domain import domain_of
-from rfusat.evaluation.accuracy import Evaluation, measure
+from rfusat.evaluation.accuracy import Evaluation, Nesting, measure
 from rfusat.evaluation.ranks import ALONE, Ranks
 from rfusat.progress import Progress, silent
 from rfusat.reports.page import write_report
@@ -27,8 +28,6 @@ from rfusat.runs.recipe import FORMAT_VERSION
 
 SAMPLE_FRAMES = 2000
 _MAX_CONFUSED_CLASSES = 128
-# What these leave standing says nothing of a larger budget, so each budget is measured afresh.
-_UNNESTED_ATTACKS = ("noise", "fgsm")
 
 
 @dataclass(frozen=True)
@@ -44,16 +43,18 @@ class Trial:
     ranks: Ranks = ALONE
     progress: Progress = silent
 
-    def measure(self, threats: Sequence[Threat], nested: bool = False) -> list[Evaluation]:
+    def measure(self, threats: Sequence[Threat], nesting: Nesting = None) -> list[Evaluation]:
         blocks = self.frames.blocks()
-        return measure(self.model, blocks, threats, self.how, nested, self.ranks, self.progress)
+        return measure(self.model, blocks, threats, self.how, nesting, self.ranks, self.progress)
 
     def results(self, threat: Threat) -> dict[str, Any]:
         """The figures for `threat` and, on I/Q, for the other norm's ball of the same power."""
         threats = [threat]
         if domain_of(self.dataset).is_radio and type(threat) is Threat:
             threats.append(threat.other_norm(int(np.prod(self.dataset.shape))))
-        main, *other = self.measure(threats)
+        # An ℓ∞ ball lies within the ℓ2 ball of its power, which `auto` has just searched.
+        within = threat.norm == "l2" and self.how.method == "auto"
+        main, *other = self.measure(threats, "shrinking" if within else None)
         results = self._figures(main) | {
             "other_norm": self._figures(other[0]) if other else None,
             "majority": main.majority,
@@ -73,8 +74,10 @@ class Trial:
     def curve(self, threat: Threat, unit: str, sizes: Sequence[float]) -> dict[str, Any]:
         """Robust accuracy at each budget, smallest first."""
         sizes = sorted(set(sizes))
-        nested = self.how.method not in _UNNESTED_ATTACKS and not threat.draws
-        found = self.measure([threat.resized(unit, size) for size in sizes], nested)
+        # One shot may hit with a small budget and miss with a larger, so each is measured afresh.
+        nested = self.how.method not in ONE_SHOT_ATTACKS and not threat.draws
+        threats = [threat.resized(unit, size) for size in sizes]
+        found = self.measure(threats, "growing" if nested else None)
         points = [
             {unit: size, "robust": result.robust, "by_snr": result.by_snr}
             for size, result in zip(sizes, found, strict=True)
@@ -130,6 +133,15 @@ def versions() -> dict[str, str]:
         "numpy": np.__version__,
         "python": platform.python_version(),
     }
+
+
+@contextmanager
+def saving(what: str, progress: Progress) -> Iterator[None]:
+    """Report a failure to write and go on: a read-only run must not cost the figures."""
+    try:
+        yield
+    except OSError as error:
+        progress(f"The {what} is not saved: {error}", 0, 0)
 
 
 def save_results(results: dict[str, Any], folder: Path, run: Run | None) -> None:

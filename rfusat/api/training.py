@@ -23,6 +23,7 @@ from rfusat.errors import UserError
 from rfusat.evaluation.accuracy import each_column, measure
 from rfusat.evaluation.ranks import Ranks, join_ranks
 from rfusat.evaluation.stability import best_epoch, collapse, stability, ulam_residuals
+from rfusat.files import sole_writer
 from rfusat.models.catalogue import describe, is_factory
 from rfusat.models.classifier import Classifier
 from rfusat.models.hardware import pick_device
@@ -67,7 +68,7 @@ def train(
             preparing.check_writable(run, resume, overwrite)
         with ranks.first_before_others():
             chosen, data = preparing.final_recipe(recipe, values, dataset, progress)
-        if min(chosen.batch_for(len(data.train)), len(data.train)) < 2 * ranks.size:
+        if chosen.samples_per_step(len(data.train)) < 2 * ranks.size:
             raise UserError(f"A batch needs two samples for each of the {ranks.size} processes.")
         card = preparing.card_of(data)
         run = run or Run(ranks.gather(preparing.default_folder(chosen, data, resume))[0])
@@ -76,7 +77,7 @@ def train(
         job = _Job(run, chosen, data, network.to(device), ranks, progress)
         with ranks.first_before_others():
             if ranks.is_first:
-                held.enter_context(run.locked())
+                held.enter_context(sole_writer(run.path))
                 preparing.check_writable(run, resume, overwrite)
                 if resume and run.config.is_file():
                     preparing.check_same(run, chosen, card)
@@ -103,7 +104,7 @@ class _Job:
         self.threat = self.domain.threat_for(recipe)
         recipe.test_attack(recipe.attack).members(self.threat)
         self.device = next(self.model.parameters()).device
-        self.judged_by = "natural" if recipe.method == "natural" else "robust"
+        self.judged_by = "robust" if recipe.is_adversarial else "natural"
         held_out = self.data.validation.sample(2 * SAMPLE_FRAMES)
         self.validation = each_column(held_out, lambda column: column[:SAMPLE_FRAMES])
         self.spare = each_column(held_out, lambda column: column[SAMPLE_FRAMES:])
@@ -187,7 +188,7 @@ class _Job:
         """A copy with biases tuned on spare validation samples, if the run is one for that."""
         x, y, snr = self.spare
         enough = len(y) >= MIN_SAMPLES_PER_CLASS * len(self.data.classes)
-        wanted = self.recipe.calibrate and self.judged_by == "robust"
+        wanted = self.recipe.calibrate and self.recipe.is_adversarial
         if not (wanted and enough and isinstance(model, Classifier)):
             return model
         radius = self.threat.radius(x, snr)

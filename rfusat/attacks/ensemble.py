@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -41,8 +41,9 @@ ATTACKS: dict[str, tuple[str, ...]] = {
     "full": ("pgd", "race", "margin", "apgd-ce", "apgd-t", "square"),
     **{name: (name,) for name in MEMBERS if name not in ("race", "square-if-masked")},
 }
+ONE_SHOT_ATTACKS = ("fgsm", "noise")  # these try one perturbation, and do not search
 # The others keep their best iterate, which an attacker behind a random channel cannot know.
-_BLIND_MEMBERS = ("fgsm", "pgd", "margin", "noise")
+_BLIND_MEMBERS = ("pgd", "margin", *ONE_SHOT_ATTACKS)
 _CHUNKS_PER_SEARCH = 16
 
 
@@ -128,6 +129,21 @@ class Batch:
                 search.adversarial,
                 search.predicted,
             )
+        return outcome
+
+    def attack_doubtful(
+        self, threat: Threat, radius: Tensor, how: Attack, doubtful: Tensor, progress: Progress
+    ) -> Outcome:
+        """The first member on every frame, and the others only on those marked `doubtful`."""
+        first = next(iter(how.members(threat)))
+        outcome = self.attack(threat, radius, replace(how, method=first))
+        stood = outcome.stood[first]
+        rows = stood & doubtful
+        further = self.attack(threat, radius, how, rows, progress)
+        outcome.adversarial[rows] = further.adversarial[rows]
+        outcome.predicted[rows] = further.predicted[rows]
+        outcome.stood = {name: stood & mask for name, mask in further.stood.items()}
+        outcome.stood[first] = stood
         return outcome
 
 

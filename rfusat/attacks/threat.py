@@ -69,6 +69,10 @@ class Budget(Settings):
     def budgets(self) -> dict[str, float]:
         return {name: value for name in BUDGETS if (value := getattr(self, name)) is not None}
 
+    @property
+    def is_power_ratio(self) -> bool:
+        return self.psr is not None or self.pnr is not None
+
 
 @dataclass(frozen=True)
 class Threat(Budget):
@@ -89,10 +93,6 @@ class Threat(Budget):
             object.__setattr__(self, "norm", "l2" if self.is_power_ratio else "linf")
         if self.bounds is not None and (len(self.bounds) != 2 or self.bounds[0] >= self.bounds[1]):
             raise UserError(f"bounds must be (low, high), not {self.bounds}.")
-
-    @property
-    def is_power_ratio(self) -> bool:
-        return self.psr is not None or self.pnr is not None
 
     @property
     def draws(self) -> int:

@@ -41,17 +41,17 @@ def robust_biases(
             delta = ascend(victim, threat, tries, generator, STEP_SIZES, targeted_margin, y, target)
             gaps = targeted_margin(victim.logits(threat.receive(x, delta, generator)), y, target)
             worst.scatter_reduce_(1, target[:, None], gaps[:, None], "amax")
-    rows = [*[clean] * NATURAL_WEIGHT, worst]
-    return best_biases(torch.cat(rows).cpu(), y.repeat(len(rows)).cpu())
+    weights = torch.tensor([NATURAL_WEIGHT, 1.0]).repeat_interleave(len(y))
+    return best_biases(torch.cat([clean, worst]).cpu(), y.repeat(2).cpu(), weights)
 
 
-def best_biases(gaps: Tensor, y: Tensor) -> Tensor:
+def best_biases(gaps: Tensor, y: Tensor, weights: Tensor | float = 1.0) -> Tensor:
     """Coordinate ascent on the soft count of rows whose `gaps`, z_k - z_y, are all negative."""
 
     def score(biases: Tensor) -> float:
         # A softmax shares a tied row among its classes, so that a wide tie gains nothing.
         lead = biases[y] / SOFTNESS - ((gaps + biases) / SOFTNESS).logsumexp(1)
-        return float(lead.sigmoid().sum())
+        return float((weights * lead.sigmoid()).sum())
 
     biases = torch.zeros(gaps.shape[1])
     for axis in torch.eye(len(biases)).repeat(SWEEPS, 1):

@@ -47,14 +47,17 @@ class Defense(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        attacks = BASES[self.method].perturb is not None
         if self.ulam is None:
-            object.__setattr__(self, "ulam", "jensen" if attacks else "none")
-        if not attacks and (self.ulam != "none" or self.auxiliary):
+            object.__setattr__(self, "ulam", "jensen" if self.is_adversarial else "none")
+        if not self.is_adversarial and (self.ulam != "none" or self.auxiliary):
             raise UserError(
                 f"The method {self.method} makes no adversarial input, which the Ulam and "
                 "auxiliary terms need. Use --ulam none and no --auxiliary, or another method."
             )
+
+    @property
+    def is_adversarial(self) -> bool:
+        return BASES[self.method].perturb is not None
 
 
 class Objective(nn.Module):
@@ -119,7 +122,7 @@ class Objective(nn.Module):
         if clean_only:
             return loss
         if self.condition:
-            penalty = self.condition.penalty(z, *pair, defense.ulam_norm, sampled)
+            penalty = self.condition.penalty(z, *pair, defense.ulam_norm, count=sampled)
             loss = loss + defense.ulam_weight * penalty.mean()
         if defense.auxiliary:
             loss = loss + defense.auxiliary * _spread(z).mean()

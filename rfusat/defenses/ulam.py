@@ -24,9 +24,15 @@ class Condition:
     residual: Callable[[Logits, Tensor], Tensor]
 
     def penalty(
-        self, logits: Logits, x: Tensor, x_adv: Tensor, scale: Tensor | float, norm: str, count: int
+        self,
+        logits: Logits,
+        x: Tensor,
+        x_adv: Tensor,
+        scale: Tensor | float,
+        norm: str,
+        count: int | None = None,
     ) -> Tensor:
-        """‖residual‖, unsquared, for each of the first `count` samples. Its gradient at zero is
+        """‖residual‖, unsquared, for each sample or the first `count`. Its gradient at zero is
         zero."""
         moved = (lengths(x - x_adv) / scale).view(-1, 1)
         residual = self.residual(
@@ -76,4 +82,4 @@ def ulam_loss(
     x, x_adv = to_model(x, model), to_model(x_adv.detach(), model)
     pair = x, x_adv, input_scale(x, scale)
     logits = logits_at(dict.fromkeys(chosen.points, len(x)), model, *pair)
-    return chosen.penalty(logits, *pair, norm, len(x)).mean()
+    return chosen.penalty(logits, *pair, norm).mean()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ from rfusat.evaluation.ranks import ALONE, Ranks
 from rfusat.progress import Progress, silent
 
 MAX_SNR_LEVELS = 64
+# Whether each threat of a list holds the one before it, or lies within it.
+Nesting = Literal["growing", "shrinking"] | None
 
 
 class Block(NamedTuple):
@@ -139,19 +141,20 @@ def measure(
     blocks: Iterable[Any],
     threats: Sequence[Threat],
     how: Attack,
-    nested: bool = False,
+    nesting: Nesting = None,
     ranks: Ranks = ALONE,
     progress: Progress = silent,
 ) -> list[Evaluation]:
     """One evaluation per threat, over `Block`s that the ranks divide among them.
 
-    If each threat holds the one before (`nested`), a frame that fell is not attacked again.
+    With growing threats, a frame that fell is not attacked again. With shrinking ones, a frame
+    that stood meets only the attack's first member.
     """
     parts = []
     for block in blocks:
         own = each_column(block, ranks.share)
         if len(own.y):
-            parts.append(_measure_block(model, own, threats, how, nested, progress))
+            parts.append(_measure_block(model, own, threats, how, nesting, progress))
     parts = [part for gathered in ranks.gather(parts) for part in gathered]
     return [_joined(pieces) for pieces in zip(*parts, strict=True)]
 
@@ -161,7 +164,7 @@ def _measure_block(
     block: Block,
     threats: Sequence[Threat],
     how: Attack,
-    nested: bool,
+    nesting: Nesting,
     progress: Progress,
 ) -> list[Evaluation]:
     results: list[Evaluation] = []
@@ -169,10 +172,14 @@ def _measure_block(
     with under_attack(model, block.x, block.y) as batch:
         y, clean = batch.y.cpu(), batch.predicted.cpu()
         for threat in threats:
-            earlier = results[-1].attacked if nested and results else clean
+            earlier = results[-1].attacked if nesting == "growing" and results else clean
             among = earlier == y
             radius = threat.radius(batch.x, snr)
-            outcome = batch.attack(threat, radius, how, among.to(batch.y.device), progress)
+            if nesting == "shrinking" and results:
+                doubtful = (results[-1].attacked != y).to(batch.y.device)
+                outcome = batch.attack_doubtful(threat, radius, how, doubtful, progress)
+            else:
+                outcome = batch.attack(threat, radius, how, among.to(batch.y.device), progress)
             attacked = torch.where(among, outcome.predicted.cpu(), earlier)
             stood = {name: mask.cpu() & among for name, mask in outcome.stood.items()}
             results.append(Evaluation(threat, how, y, snr, clean, attacked, stood))

@@ -63,6 +63,4 @@ def ulam_residuals(
         z = {
             name: victim.logits(point(*pair)) for name, point in (NEAR_POINTS | FAR_POINTS).items()
         }
-        return {
-            name: float(c.penalty(z, *pair, norm, len(x)).mean()) for name, c in CONDITIONS.items()
-        }
+        return {name: float(c.penalty(z, *pair, norm).mean()) for name, c in CONDITIONS.items()}

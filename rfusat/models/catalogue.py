@@ -3,7 +3,8 @@
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,10 +17,10 @@ from rfusat.models.euler import euler, euler_mnist
 from rfusat.models.normalization import FixedScale, UnitPower
 from rfusat.models.resnet import PreActResNet
 
+_shallow = partial(PreActResNet, depths=(1, 1, 1, 1), stem_kernel=7, stem_stride=2)
 MODELS: dict[str, Callable[[Blueprint], nn.Module]] = {
-    "compact": partial(
-        PreActResNet, widths=(32, 48, 64, 64), depths=(1, 1, 1, 1), stem_kernel=7, stem_stride=2
-    ),
+    "compact": partial(_shallow, widths=(32, 48, 64, 64)),
+    "wide": partial(_shallow, widths=(64, 96, 128, 128)),
     "preactresnet18": PreActResNet,
     "preactresnet34": partial(PreActResNet, depths=(3, 4, 6, 3)),
     "euler": euler,
@@ -78,23 +79,29 @@ def describe(model: nn.Module) -> dict[str, Any]:
     return {"model": f"{type(model).__module__}:{type(model).__qualname__}"}
 
 
+@contextmanager
+def _current_folder_importable() -> Iterator[None]:
+    sys.path.append("")  # last, so that it shadows no installed package
+    try:
+        yield
+    finally:  # the user's module may have added entries of its own, which stay
+        del sys.path[-1 - sys.path[::-1].index("")]
+
+
 def _call_factory(name: str, **offered: object) -> nn.Module:
     """Call a user's function or class with those of the `offered` arguments that it names."""
-    sys.path.append("")  # the current folder, last, so that it shadows no installed package
-    try:
-        factory = pkgutil.resolve_name(name)
-        signature = inspect.signature(factory)
-        arguments = {key: value for key, value in offered.items() if key in signature.parameters}
-        signature.bind(**arguments)
-    except (ImportError, AttributeError, TypeError, ValueError) as error:
-        raise UserError(
-            f"Cannot use the model {name!r}: {error}. Give package.module:factory, where the "
-            "factory takes `shape`, `classes`, both or nothing, and returns an nn.Module."
-        ) from error
-    else:
+    with _current_folder_importable():
+        try:
+            factory = pkgutil.resolve_name(name)
+            signature = inspect.signature(factory)
+            arguments = {key: offered[key] for key in offered.keys() & signature.parameters}
+            signature.bind(**arguments)
+        except (ImportError, AttributeError, TypeError, ValueError) as error:
+            raise UserError(
+                f"Cannot use the model {name!r}: {error}. Give package.module:factory, where the "
+                "factory takes `shape`, `classes`, both or nothing, and returns an nn.Module."
+            ) from error
         model = factory(**arguments)
-    finally:
-        del sys.path[-1 - sys.path[::-1].index("")]
     if not isinstance(model, nn.Module):
         raise UserError(f"{name} returned a {type(model).__name__}, not an nn.Module.")
     return model

@@ -7,8 +7,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,11 +15,10 @@ from typing import Any
 
 import tomli_w
 import torch
-from filelock import FileLock, Timeout
 from torch import nn
 
 from rfusat.errors import UserError
-from rfusat.files import PARTIAL_SUFFIX, write_file
+from rfusat.files import write_file
 from rfusat.limits import MAX_CLASSES, MAX_FRAME_LENGTH
 from rfusat.models.catalogue import build_model, is_factory
 from rfusat.runs.recipe import FORMAT_VERSION, Recipe, needs_model, read_recipe
@@ -131,19 +129,6 @@ class Run(os.PathLike[str]):
             (self.path / name).unlink(missing_ok=True)
         for folder in self.saved_evaluations():
             shutil.rmtree(folder)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the run's only writer. The lock ends with the process, however that ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"Another process is writing {self.path}. Wait for it.") from None
-        with lock:
-            for leftover in self.path.glob(f".*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
-            yield
 
     def _read_config(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if not self.config.is_file():

@@ -65,7 +65,7 @@ def _paper(source: str, chosen: Recipe) -> dict[str, Any]:
     budget = {"eps": 8 / 255} if images else {"eps_range": (4 if source == "2016.04c" else 2) / 255}
     radius = next(iter((chosen.budgets() or budget).values()))
     # The paper's step is absolute, and means nothing beside a power ratio.
-    absolute = chosen.psr is None and chosen.pnr is None and radius > 0
+    absolute = not chosen.is_power_ratio and radius > 0
     step = _PAPER_STEP / radius if absolute else None
     return budget | {
         "norm": "linf",

@@ -13,6 +13,7 @@ from torch import nn
 
 from rfusat.api.results import SAMPLE_FRAMES
 from rfusat.api.training import train
+from rfusat.attacks.ensemble import ONE_SHOT_ATTACKS
 from rfusat.attacks.pgd import STEPS, last_iterate
 from rfusat.attacks.victim import Victim, allows_bf16
 from rfusat.data.dataset import Dataset
@@ -22,7 +23,6 @@ from rfusat.runs.folder import Run
 from rfusat.runs.recipe import Recipe
 from rfusat.studies.job import Job
 
-_ONE_PASS_ATTACKS = ("fgsm", "noise")
 _TIMED_STEPS = 3  # the first of them warms up
 _FIRST_BATCH = 4
 _PROBE_SECONDS = 0.4
@@ -49,7 +49,7 @@ class Estimator:
         device = "cpu" if recipe.device == "cpu" else "auto"
         probe = next(iter(waiting.values())).settings | {"device": device, "compile": False}
         probe |= {"dataset": data, "epochs": _TIMED_STEPS}
-        batch = min(recipe.batch_for(len(data.train)), len(data.train))
+        batch = recipe.samples_per_step(len(data.train))
         key = recipe.model, recipe.euler_steps, recipe.precision, device, data.shape
         with _threads(self.threads):
             sample = _per_sample(lambda size: _step_seconds(probe | {"batch_size": size}), batch)
@@ -61,7 +61,7 @@ class Estimator:
         attack = self._attack_seconds[key]
         epoch = sample * len(data.train) + attack * min(len(data.validation), SAMPLE_FRAMES)
         epochs = recipe.epochs_for(len(data.train))
-        final = attack * len(data.test) / (STEPS if recipe.attack in _ONE_PASS_ATTACKS else 1)
+        final = attack * len(data.test) / (STEPS if recipe.attack in ONE_SHOT_ATTACKS else 1)
         return {
             seed: (epochs - _epochs_done(Run(job.folder))) * epoch + final
             for seed, job in waiting.items()

@@ -11,7 +11,7 @@ from rfusat.attacks.threat import BUDGETS, override
 from rfusat.errors import UserError, unknown
 from rfusat.limits import check_limit
 from rfusat.runs.recipe import Recipe
-from rfusat.settings import convert
+from rfusat.settings import convert, with_underscores
 
 MAX_RUNS = 10_000
 DEFAULT_SEEDS = (0, 1, 2)
@@ -81,9 +81,7 @@ def _table(what: str, table: Any, known: tuple[str, ...] | None = None) -> Value
     """`table` with checked keys, which may be spelled with hyphens as the flags are."""
     if not isinstance(table, Mapping):
         raise UserError(f"{what} must be a table, not {table!r}.")
-    values = {key.replace("-", "_"): value for key, value in table.items()}
-    if len(values) < len(table):
-        raise UserError(f"{what} sets one key twice, with a hyphen and with an underscore.")
+    values = with_underscores(table, what)
     for key in values:
         if key == "seed" and known:
             raise UserError("A study sets the seeds itself. List them at the top: seeds = [0, 1].")

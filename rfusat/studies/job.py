@@ -68,6 +68,8 @@ class Job:
         inherited["model"] = model if is_factory(model) else None
         for evaluation in self._missing_evaluations():
             results = evaluate_run(self.folder, progress=progress, **inherited | evaluation)
+            if not results["folder"]:
+                raise UserError(f"An evaluation could not be saved. See {self.log}.")
             write_json(record, read_json(record) | {_key(evaluation): Path(results["folder"]).name})
 
     def _missing_evaluations(self) -> list[dict[str, Any]]:

@@ -1,16 +1,16 @@
 """A whole study: check it, do the runs that remain, and write its reports."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 
 from rfusat.errors import UserError, unknown
+from rfusat.files import sole_writer
 from rfusat.progress import Progress, silent
 from rfusat.runs.folder import Run, read_json, write_json
 from rfusat.runs.recipe import FORMAT_VERSION
@@ -74,7 +74,7 @@ def study(
     entries = plan(grid, folder, allowed, estimator, not asked.slurm, progress)
     if dry_run:
         return _document(title, entries, {}) | _total_time(entries, slots)
-    with _locked(folder):
+    with sole_writer(folder):
         write_json(folder / _RECORD, _document(title, entries, {}))
         # Seed by seed, so that a study that is cut short has every configuration's first seeds.
         jobs = [entry.jobs[seed] for seed in grid.seeds for entry in entries]
@@ -114,17 +114,6 @@ def _check_folder(folder: Path) -> None:
         taken.append(_RECORD)
     if taken:
         raise UserError(f"{folder} holds {taken[0]} and is not a study. Choose another --out.")
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another process is running the study in {folder}. Wait for it.") from None
-    with lock:
-        yield
 
 
 def _follow(outcomes: Outcomes, total: int, progress: Progress) -> dict[str, str]:

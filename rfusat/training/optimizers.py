@@ -109,8 +109,11 @@ class Plan(Settings):
     def batch_for(self, samples: int) -> int:
         return self.batch_size or (256 if samples >= LARGE_SET else 128)
 
+    def samples_per_step(self, samples: int) -> int:
+        return min(self.batch_for(samples), samples)
+
     def steps_per_epoch(self, samples: int) -> int:
-        return max(1, samples // self.batch_for(samples))
+        return samples // self.samples_per_step(samples)
 
     def epochs_for(self, samples: int) -> int:
         suited = round(DEFAULT_STEPS / self.steps_per_epoch(samples))

@@ -10,6 +10,7 @@ import torch
 
 import rfusat
 from rfusat import UserError
+from rfusat.files import sole_writer
 from rfusat.runs.folder import Run
 from rfusat.runs.tensors import load_tensors
 from rfusat.training.loop import Trainer
@@ -99,7 +100,7 @@ def test_nothing_is_replaced_unasked(run, quick):
     ]:
         with pytest.raises(UserError, match=message):
             rfusat.train(**quick | options)
-    with run.locked(), pytest.raises(UserError, match="Another process"):
+    with sole_writer(run.path), pytest.raises(UserError, match="Another process"):
         rfusat.train(out=run, overwrite=True, **quick)
     assert run.weights.read_bytes() == before
     rfusat.train(out=run, overwrite=True, seed=1, **quick)
