@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.conv import _ConvNd
 
 from rfusat.settings import Settings, setting
+from rfusat.training.muon import Muon
 
 WARM_UP_SHARE = 0.15
 ADAM_SHARE_OF_MUON_RATE = 0.25
@@ -17,24 +17,6 @@ DECAY_EPOCHS = 50
 DEFAULT_STEPS = 3000
 LARGE_SET = 20_000  # samples; a smaller set needs the extra steps of a smaller batch
 MAX_DEFAULT_EPOCHS = 100
-
-
-class _Muon(torch.optim.Muon):
-    """Muon for weights of any rank. It takes matrices, so it is given flattened views of them."""
-
-    def __init__(self, weights: list[nn.Parameter], **options: Any) -> None:
-        self.views = [(weight, _as_matrix(weight.detach(), weight)) for weight in weights]
-        super().__init__([view for _, view in self.views], **options)
-
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for weight, view in self.views:
-            view.grad = None if weight.grad is None else _as_matrix(weight.grad, weight)
-        super().step()
-
-
-def _as_matrix(values: Tensor, weight: Tensor) -> Tensor:
-    """`values` flattened in the order that `weight` has in memory."""
-    return (values if weight.is_contiguous() else values.movedim(1, -1)).flatten(1)
 
 
 def _fused(parameters: list[nn.Parameter]) -> bool:
@@ -61,7 +43,7 @@ def _muon(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optim
     hidden = [parameter for parameter in _trainable(model) if parameter in inner]
     others = [parameter for parameter in _trainable(model) if parameter not in inner]
     optimizers = [_adamw(others, rate * ADAM_SHARE_OF_MUON_RATE, decay)] if others else []
-    return [*optimizers, _Muon(hidden, lr=rate, weight_decay=decay)] if hidden else optimizers
+    return [*optimizers, Muon(hidden, rate, decay)] if hidden else optimizers
 
 
 @dataclass(frozen=True)

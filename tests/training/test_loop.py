@@ -43,16 +43,20 @@ def test_every_optimiser_learns_and_moves_every_weight(optimizer):
     assert not any(map(torch.equal, model.parameters(), before.parameters()))
 
 
-def test_muon_on_a_convolution_equals_muon_on_its_matrix():
-    model = compact()
-    weight = model.body[2].conv1.weight
+@pytest.mark.parametrize("layer", ["conv1", "shortcut"])  # a wide matrix and a tall one
+def test_muon_on_a_convolution_equals_pytorchs_on_its_matrix(layer):
+    model, random = compact(), generator()
+    weight = getattr(model.body[2], layer).weight
     matrix = nn.Parameter(weight.detach().flatten(1).clone())
-    weight.grad = torch.empty_like(weight).normal_(generator=generator())
-    matrix.grad = weight.grad.flatten(1).clone()
     start = matrix.detach().clone()
-    Plan(learning_rate=0.1, weight_decay=0).build_optimizers(model)[1].step()
-    torch.optim.Muon([matrix], 0.1, weight_decay=0).step()
-    assert (weight.flatten(1) - matrix).norm() < 0.05 * (matrix - start).norm()  # both are in bf16
+    ours = Plan(learning_rate=0.1, weight_decay=0.5).build_optimizers(model)[1]
+    theirs = torch.optim.Muon([matrix], 0.1, weight_decay=0.5)
+    for _ in range(4):
+        weight.grad = torch.empty_like(weight).normal_(generator=random)
+        matrix.grad = weight.grad.flatten(1).clone()
+        ours.step()
+        theirs.step()
+    assert (weight.flatten(1) - matrix).norm() < 0.05 * (matrix - start).norm()  # theirs is in bf16
 
 
 def test_weight_perturbation_takes_its_gradient_at_the_perturbed_weights():

@@ -1,0 +1,84 @@
+"""Each command and its API call, on simulated sets of 3 sizes: `python -m benchmarks.commands`."""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import click
+import numpy as np
+
+import rfusat
+from benchmarks.timing import print_table, timed
+from rfusat.api.inspecting import inspect_dataset
+
+# Frames per class and SNR in the training, validation and test splits, and the SNRs.
+SIZES = {
+    "tiny": (1, 1, 1, "10"),
+    "usual": (250, 60, 100, "-20:18:2"),
+    "tenfold": (2500, 600, 1000, "-20:18:2"),
+}
+CALLS = {
+    "simulate": rfusat.simulate,
+    "inspect": lambda data: inspect_dataset(rfusat.load_dataset(data)),
+    "train": rfusat.train,
+    "evaluate": rfusat.evaluate_run,
+    "audit": rfusat.audit,
+    "export": rfusat.export,
+    "classify": rfusat.classify,
+    "compare": lambda run, out: rfusat.compare([run], out=out),
+}
+
+
+def through_shell(name, *arguments, **options):
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+    command = [sys.executable, "-m", "rfusat", name, *map(str, arguments), *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode and name != "audit":  # which also exits with 1 for a finding
+        raise click.ClickException(done.stderr)
+
+
+def through_api(name, *arguments, **options):
+    CALLS[name](*arguments, **options)
+
+
+def seconds(call, size, folder):
+    """One user's way through every command. Its training is short and its attacks are cheap,
+    because `benchmarks.wide` times those, and this is for what surrounds them."""
+    data, run, recording = folder / "set.h5", folder / "run", folder / "capture.cf32"
+    cells = dict(
+        zip(("train_frames", "validation_frames", "test_frames", "snrs"), SIZES[size], strict=True)
+    )
+
+    def time(name, *arguments, **options):
+        return name, timed(partial(call, name, *arguments, **options))[0]
+
+    yield time("simulate", out=data, backend="numpy", **cells)
+    yield time("inspect", data)
+    yield time("train", dataset=data, out=run, method="natural", epochs=1, attack="noise")
+    yield time("evaluate", run, attack="fgsm")
+    yield time("audit", run)
+    yield time("export", run, out=folder / "export")
+    frames = rfusat.load_dataset(data).train.x.numpy()
+    np.ascontiguousarray(frames.transpose(0, 2, 1)).tofile(recording)
+    yield time("classify", run, recording)
+    yield time("compare", run, out=folder / "comparison")
+
+
+@click.command()
+@click.option("--sizes", default=",".join(SIZES))
+def main(sizes):
+    columns = {}
+    for size in sizes.split(","):
+        for way, call in ("command", through_shell), ("API", through_api):
+            with tempfile.TemporaryDirectory() as folder:
+                columns[f"{size}, {way}"] = dict(seconds(call, size, Path(folder)))
+    print_table(
+        ["Seconds", *columns],
+        ([name, *(f"{column[name]:.1f}" for column in columns.values())] for name in CALLS),
+    )
+
+
+if __name__ == "__main__":
+    main()

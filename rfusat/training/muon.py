@@ -1,0 +1,55 @@
+"""Muon (Jordan et al., 2024): Nesterov momentum, orthogonalised before each step.
+
+PyTorch's own takes only matrices and always works in bf16, which many CPUs emulate slowly.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from rfusat.models.hardware import has_bf16
+
+MOMENTUM = 0.95
+# Five rounds of s <- as + bs³ + cs⁵ bring all but the least singular values near to 1.
+_QUINTIC, _ROUNDS = (3.4445, -4.775, 2.0315), 5
+
+
+class Muon(torch.optim.Optimizer):
+    """For weights of any rank, each seen as a matrix with one row per output."""
+
+    def __init__(self, weights: list[nn.Parameter], lr: float, weight_decay: float) -> None:
+        self.views = [(weight, _as_matrix(weight.detach(), weight)) for weight in weights]
+        super().__init__([view for _, view in self.views], {"lr": lr, "weight_decay": weight_decay})
+        self.dtype = torch.bfloat16 if has_bf16(weights[0].device) else torch.float32
+
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for weight, view in self.views:
+            if weight.grad is None:
+                continue
+            gradient, state = _as_matrix(weight.grad, weight), self.state[view]
+            if not state:
+                state["momentum_buffer"] = torch.zeros_like(view)
+            momentum = state["momentum_buffer"].lerp_(gradient, 1 - MOMENTUM)
+            update = _orthogonalised(gradient.lerp(momentum, MOMENTUM).to(self.dtype))
+            rate = group["lr"] * math.sqrt(max(1, view.shape[0] / view.shape[1]))
+            view.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=rate)
+
+
+def _as_matrix(values: Tensor, weight: Tensor) -> Tensor:
+    """`values` flattened in the order that `weight` has in memory."""
+    return (values if weight.is_contiguous() else values.movedim(1, -1)).flatten(1)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    if matrix.shape[0] > matrix.shape[1]:
+        return _orthogonalised(matrix.T).T  # which has the smaller Gram matrix
+    linear, cubic, quintic = _QUINTIC
+    matrix = matrix / matrix.norm().clamp_min(1e-7)
+    for _ in range(_ROUNDS):
+        gram = matrix @ matrix.T
+        matrix = matrix.addmm(
+            gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear
+        )
+    return matrix
