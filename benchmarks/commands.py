@@ -71,7 +71,9 @@ def seconds(call, size, folder):
 def main(sizes):
     columns = {}
     for size in sizes.split(","):
-        for way, call in ("command", through_shell), ("API", through_api):
+        # At ten times the size, the command's start-up no longer tells the two ways apart.
+        ways = {"command": through_shell} | ({} if size == "tenfold" else {"API": through_api})
+        for way, call in ways.items():
             with tempfile.TemporaryDirectory() as folder:
                 columns[f"{size}, {way}"] = dict(seconds(call, size, Path(folder)))
     print_table(

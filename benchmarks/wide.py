@@ -70,14 +70,14 @@ def attacks(model, data):
         spent, _ = timed(lambda: rfusat.evaluate(model, frames.x, frames.y, threat, method=method))
         return f"{spent:.2f}"
 
-    seconds("auto", "l2", 1000)  # compiles the kernels
+    seconds("auto", "l2", 300)  # compiles the kernels
     for method in ATTACKS:
-        large = "" if method in ("full", "square", "apgd-t") else seconds(method, "l2", 5000)
+        large = "" if method in ("full", "square", "apgd-t") else seconds(method, "l2", 2000)
         yield [
             method,
             seconds(method, "l2", 10),
-            seconds(method, "l2", 500),
-            seconds(method, "linf", 500),
+            seconds(method, "l2", 200),
+            seconds(method, "linf", 200),
             large,
         ]
 
@@ -95,7 +95,7 @@ def main(run):
     print()
     print_table(["Model", "Input", "Default step (ms)", "Input gradients/s"], models())
     print("\nSeconds per evaluation\n")
-    print_table(["Attack", "10 frames", "500", "500, ℓ∞", "5,000"], attacks(model, data))
+    print_table(["Attack", "10 frames", "200", "200, ℓ∞", "2,000"], attacks(model, data))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def examples(page, language):
 def small_msr(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("RFUSAT_DATA", raising=False)
-    monkeypatch.setattr("rfusat.training.optimizers.DEFAULT_STEPS", 30)
+    monkeypatch.setattr("rfusat.training.optimizers.MAX_DEFAULT_EPOCHS", 7)
     monkeypatch.setattr("rfusat.evaluation.audit.SQUARE_QUERIES", 10)
     monkeypatch.setattr("rfusat.api.results.draw_results", lambda *_: None)
     counts = {"train_frames": 200, "validation_frames": 10, "test_frames": 10}

@@ -51,7 +51,7 @@ def train(
 ) -> Run:
     """What `rfusat train` does; `settings` are its flags. The run has `.path` and `.results`.
 
-    A `model` of your own is trained in place, and ends with the weights of its best epoch.
+    A `model` of your own is trained in place, and ends with the weights of the epoch kept.
     """
     if resume and overwrite:
         raise UserError("Give --resume or --overwrite, not both.")
@@ -128,7 +128,7 @@ class _Job:
         )
 
     def fit(self, continues: bool) -> list[dict[str, float]]:
-        """Train the epochs that remain, and leave the best one's weights in the model."""
+        """Train the epochs that remain, and leave the kept one's weights in the model."""
         trainer, train = self.trainer, self.data.train
         history: list[dict[str, float]] = []
         self.progress(self.summary, 0, 0)
@@ -146,7 +146,7 @@ class _Job:
             }
             candidate = self._calibrated(trainer.result)
             history.append(row | self._validate(candidate))
-            if best_epoch(history, self.judged_by) is history[-1]:
+            if self.recipe.keep == "last" or best_epoch(history, self.judged_by) is history[-1]:
                 best = snapshot(candidate.state_dict())
             if self.ranks.is_first:
                 # The checkpoint holds everything, so a kill between these writes loses nothing.

@@ -62,7 +62,7 @@ def detail_tables(document: Comparison) -> list[Table]:
 def comparison_warnings(document: Comparison) -> list[str]:
     found = [
         f"{configuration['name']}: training collapsed in {configuration['collapsed']} of "
-        f"{len(configuration['runs'])} runs. Their best epochs were kept."
+        f"{len(configuration['runs'])} runs."
         for configuration in document["configurations"]
         if configuration["collapsed"]
     ]
@@ -76,7 +76,7 @@ def comparison_warnings(document: Comparison) -> list[str]:
 
 def _validation_title(document: Comparison) -> str:
     title = (
-        "Validation accuracy, robust under PGD-20 at the training threat. Best is the epoch kept, "
+        "Validation accuracy, robust under PGD-20 at the training threat. Best is the best epoch, "
         f"Final the mean of the last {FINAL_EPOCHS}, and Δ = Final − Best. {_MEANS}"
     )
     if any("delta_stab" not in row["measures"] for row in document["configurations"]):

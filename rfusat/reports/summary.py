@@ -44,7 +44,7 @@ def warnings(results: Results) -> list[str]:
     if fall := results.get("collapse"):
         found.append(
             f"Training collapsed at epoch {fall['epoch']}: validation accuracy fell from "
-            f"{percent(fall['best'])} to {percent(fall['last'])}. The model kept is that of "
+            f"{percent(fall['best'])} to {percent(fall['last'])}. The best was "
             f"epoch {results['best_epoch']}. Try more attack steps or a larger --ulam-weight."
         )
     if results.get("left_out"):

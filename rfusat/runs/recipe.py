@@ -47,6 +47,7 @@ class Recipe(Machine, Plan, Defense, ThreatChoice, Selection, _Subject):
     attack: str = setting("auto", "The attack of the final evaluation.", choices=ATTACKS)
     test_step_size: float | None = setting(None, "PGD-20's step in radii. Default: 1/4.", low=0)
     calibrate: bool = setting(True, "Settle ties between classes by tuning the output biases.")
+    keep: str = setting("best", "The epoch whose weights are kept.", choices=("best", "last"))
     compile: bool = setting(False, "Compile the training pass with torch.compile.")
 
     def __post_init__(self) -> None:
@@ -105,6 +106,7 @@ def _ode_post(source: str, chosen: Recipe) -> dict[str, Any]:
 
 # Functions of the dataset's family and of the user's own choices.
 RECIPES: dict[str, Callable[[str, Recipe], dict[str, Any]]] = {
+    "best": lambda source, chosen: {"model": "wide", "updates": 6000},
     "paper": _paper,
     "ode-post": _ode_post,
 }

@@ -14,7 +14,6 @@ from rfusat.training.muon import Muon
 WARM_UP_SHARE = 0.15
 ADAM_SHARE_OF_MUON_RATE = 0.25
 DECAY_EPOCHS = 50
-DEFAULT_STEPS = 3000
 LARGE_SET = 20_000  # samples; a smaller set needs the extra steps of a smaller batch
 MAX_DEFAULT_EPOCHS = 100
 
@@ -70,8 +69,12 @@ SCHEDULES: dict[str, Callable[[float, int], float]] = {
 
 @dataclass(frozen=True)
 class Plan(Settings):
-    epochs: int | None = setting(
-        None, f"Default: as many as make about {DEFAULT_STEPS:,} steps.", low=1, high=100_000
+    epochs: int | None = setting(None, "Default: by --updates.", low=1, high=100_000)
+    updates: int = setting(
+        3000,
+        f"Without --epochs, about this many steps, in 1 to {MAX_DEFAULT_EPOCHS} epochs.",
+        low=1,
+        high=1e9,
     )
     batch_size: int | None = setting(
         None,
@@ -98,7 +101,7 @@ class Plan(Settings):
         return samples // self.samples_per_step(samples)
 
     def epochs_for(self, samples: int) -> int:
-        suited = round(DEFAULT_STEPS / self.steps_per_epoch(samples))
+        suited = round(self.updates / self.steps_per_epoch(samples))
         return self.epochs or min(max(suited, 1), MAX_DEFAULT_EPOCHS)
 
     def build_optimizers(self, model: nn.Module) -> list[torch.optim.Optimizer]:

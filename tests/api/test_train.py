@@ -119,6 +119,15 @@ def test_the_paper_recipe_depends_on_the_dataset(source, flags, expected):
 
 
 @pytest.mark.parametrize(
+    ("flags", "epochs"), [({}, 60), ({"updates": 250}, 2), ({"epochs": 3, "updates": 250}, 3)]
+)
+def test_the_best_recipe_is_as_long_as_its_updates_unless_epochs_are_given(flags, epochs):
+    data = rfusat.Dataset.from_arrays(*tones(200))
+    recipe, _ = final_recipe("best", flags | {"batch_size": len(data.train) // 100}, data, silent)
+    assert (recipe.model, recipe.epochs) == ("wide", epochs)
+
+
+@pytest.mark.parametrize(
     ("flags", "message"),
     [
         (["--epochs", "0"], "epochs must be at least 1"),
@@ -151,6 +160,10 @@ def test_a_collapse_is_reported_and_the_best_epoch_is_kept(quick, cli, monkeypat
     results = Run("r").results
     assert (results["best_epoch"] <= 6, results["robust"] > 0.6) == (True, True)
     assert results["stability"]["delta_robust"] < -0.2
+    cli("train", "--recipe", "r/config.toml", "--keep", "last", "--out", "last")
+    last = Run("last").results
+    assert last["best_epoch"] == results["best_epoch"]
+    assert last["natural"] == pytest.approx(last["by_class"][0]["frames"] / last["frames"])
 
 
 def test_a_users_model_is_run_only_when_they_name_it(quick, cli, tmp_path):
