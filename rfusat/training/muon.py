@@ -7,12 +7,14 @@ import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rfusat.models.hardware import has_bf16
 
 MOMENTUM = 0.95
 # Five rounds of s <- as + bs³ + cs⁵ bring all but the least singular values near to 1.
 _QUINTIC, _ROUNDS = (3.4445, -4.775, 2.0315), 5
+_NEGLIGIBLE = 1e-8  # of a matrix's norm
 
 
 class Muon(torch.optim.Optimizer):
@@ -46,7 +48,8 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonalised(matrix.T).T  # which has the smaller Gram matrix
     linear, cubic, quintic = _QUINTIC
-    matrix = matrix / matrix.norm().clamp_min(1e-7)
+    # A dead unit's momentum decays into denormal numbers, which a CPU multiplies very slowly.
+    matrix = functional.hardshrink(matrix / matrix.norm().clamp_min(1e-7), _NEGLIGIBLE)
     for _ in range(_ROUNDS):
         gram = matrix @ matrix.T
         matrix = matrix.addmm(

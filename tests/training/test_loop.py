@@ -14,6 +14,7 @@ from rfusat.models.catalogue import MODELS
 from rfusat.models.hardware import has_bf16
 from rfusat.radio.augmentation import augment_iq
 from rfusat.training.loop import Trainer
+from rfusat.training.muon import Muon
 from rfusat.training.optimizers import OPTIMIZERS, SCHEDULES, Plan
 from rfusat.training.weights import update_average
 from tests.toys import generator, linear_problem, seeded_model, tone_set
@@ -57,6 +58,14 @@ def test_muon_on_a_convolution_equals_pytorchs_on_its_matrix(layer):
         ours.step()
         theirs.step()
     assert (weight.flatten(1) - matrix).norm() < 0.05 * (matrix - start).norm()  # theirs is in bf16
+
+
+def test_muon_drops_the_vanishing_momentum_of_a_dead_unit():
+    weight = nn.Parameter(torch.zeros(4, 6))
+    weight.grad = torch.randn(4, 6, generator=generator())
+    weight.grad[0] *= 1e-25  # its squares would be denormal, and slow
+    Muon([weight], 0.1, 0).step()
+    assert weight.any(1).tolist() == [False, True, True, True]
 
 
 def test_weight_perturbation_takes_its_gradient_at_the_perturbed_weights():
