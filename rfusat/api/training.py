@@ -4,6 +4,7 @@ import copy
 import os
 import shlex
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +23,7 @@ from rfusat.defenses.objective import Objective
 from rfusat.errors import UserError
 from rfusat.evaluation.accuracy import each_column, measure
 from rfusat.evaluation.ranks import Ranks, join_ranks
-from rfusat.evaluation.stability import best_epoch, collapse, stability, ulam_residuals
+from rfusat.evaluation.stability import History, best_epoch, collapse, stability, ulam_residuals
 from rfusat.files import sole_writer
 from rfusat.models.catalogue import describe, is_factory
 from rfusat.models.classifier import Classifier
@@ -108,6 +109,9 @@ class _Job:
         held_out = self.data.validation.sample(2 * SAMPLE_FRAMES)
         self.validation = each_column(held_out, lambda column: column[:SAMPLE_FRAMES])
         self.spare = each_column(held_out, lambda column: column[SAMPLE_FRAMES:])
+        enough = len(self.spare.y) >= MIN_SAMPLES_PER_CLASS * len(self.data.classes)
+        wanted = recipe.calibrate and recipe.is_adversarial
+        self.calibrates = wanted and enough and isinstance(self.model, Classifier)
         x = self.validation.x.to(self.device)
         radius = self.threat.radius(x, self.validation.snr)
         bf16 = allows_bf16(recipe.precision, self.threat, x, radius)
@@ -146,7 +150,7 @@ class _Job:
             }
             candidate = self._calibrated(trainer.result)
             history.append(row | self._validate(candidate))
-            if self.recipe.keep == "last" or best_epoch(history, self.judged_by) is history[-1]:
+            if self._kept(history) is history[-1]:
                 best = snapshot(candidate.state_dict())
             if self.ranks.is_first:
                 # The checkpoint holds everything, so a kill between these writes loses nothing.
@@ -177,6 +181,7 @@ class _Job:
         results |= {
             "history": history,
             "best_epoch": best_epoch(history, self.judged_by)["epoch"],
+            "kept_epoch": self._kept(history)["epoch"],
             "stability": stability(history, self.judged_by) if len(history) >= long else None,
             "collapse": collapse(history, self.judged_by),
         }
@@ -184,13 +189,19 @@ class _Job:
         results["command"] = shlex.join(["rfusat", "train", "--recipe", str(self.run.config), *own])
         save_results(results, self.run.path, self.run)
 
-    def _calibrated(self, model: nn.Module) -> nn.Module:
+    def _kept(self, history: History) -> Mapping[str, float]:
+        if self.recipe.keep == "last":
+            return history[-1]
+        if self.calibrates:
+            # Biases trade one accuracy for the other, so neither can choose alone.
+            return max(reversed(history), key=lambda row: row["natural"] + row["robust"])
+        return best_epoch(history, self.judged_by)
+
+    def _calibrated(self, model: Any) -> nn.Module:
         """A copy with biases tuned on spare validation samples, if the run is one for that."""
-        x, y, snr = self.spare
-        enough = len(y) >= MIN_SAMPLES_PER_CLASS * len(self.data.classes)
-        wanted = self.recipe.calibrate and self.recipe.is_adversarial
-        if not (wanted and enough and isinstance(model, Classifier)):
+        if not self.calibrates:
             return model
+        x, y, snr = self.spare
         radius = self.threat.radius(x, snr)
         biases = robust_biases(model, x, y, radius, self.threat, self.recipe.precision)
         model = copy.deepcopy(model)

@@ -112,7 +112,7 @@ def _history(results: Results, path: Path) -> None:
                 *zip(*((row["epoch"], row[key]) for row in history), strict=True), ".-", label=name
             )
         axes.axvline(
-            results["best_epoch"], color="0.4", linestyle="--", linewidth=0.9, label="Best epoch"
+            results["kept_epoch"], color="0.4", linestyle="--", linewidth=0.9, label="Epoch kept"
         )
         _accuracy_axis(axes, "Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -119,11 +119,11 @@ def test_the_paper_recipe_depends_on_the_dataset(source, flags, expected):
 
 
 @pytest.mark.parametrize(
-    ("flags", "epochs"), [({}, 60), ({"updates": 250}, 2), ({"epochs": 3, "updates": 250}, 3)]
+    ("flags", "epochs"), [({}, 50), ({"updates": 250}, 2), ({"epochs": 3, "updates": 250}, 3)]
 )
 def test_the_best_recipe_is_as_long_as_its_updates_unless_epochs_are_given(flags, epochs):
     data = rfusat.Dataset.from_arrays(*tones(200))
-    recipe, _ = final_recipe("best", flags | {"batch_size": len(data.train) // 100}, data, silent)
+    recipe, _ = final_recipe("best", flags | {"batch_size": 3}, data, silent)  # 120 steps an epoch
     assert (recipe.model, recipe.epochs) == ("wide", epochs)
 
 
@@ -162,8 +162,21 @@ def test_a_collapse_is_reported_and_the_best_epoch_is_kept(quick, cli, monkeypat
     assert results["stability"]["delta_robust"] < -0.2
     cli("train", "--recipe", "r/config.toml", "--keep", "last", "--out", "last")
     last = Run("last").results
-    assert last["best_epoch"] == results["best_epoch"]
+    assert (last["best_epoch"], last["kept_epoch"]) == (results["kept_epoch"], 10)
     assert last["natural"] == pytest.approx(last["by_class"][0]["frames"] / last["frames"])
+
+
+@pytest.mark.parametrize(("calibrate", "kept"), [(True, 2), (False, 1)])
+def test_a_calibrated_run_weighs_natural_accuracy_too(calibrate, kept, tmp_path, monkeypatch):
+    figures = iter([(0.55, 0.48), (0.58, 0.47), (0.6, 0.3)])
+    monkeypatch.setattr(
+        "rfusat.api.training._Job._validate",
+        lambda *_: dict(zip(("natural", "robust"), next(figures), strict=True)),
+    )
+    monkeypatch.setattr("rfusat.api.training.SAMPLE_FRAMES", 20)
+    monkeypatch.setattr("rfusat.api.training.MIN_SAMPLES_PER_CLASS", 1)
+    run = rfusat.train(tone_set(), out=tmp_path, epochs=3, attack="fgsm", calibrate=calibrate)
+    assert (run.results["best_epoch"], run.results["kept_epoch"]) == (1, kept)
 
 
 def test_a_users_model_is_run_only_when_they_name_it(quick, cli, tmp_path):
