@@ -194,7 +194,7 @@ class _Job:
             return history[-1]
         if self.calibrates:
             # Biases trade one accuracy for the other, so neither can choose alone.
-            return max(reversed(history), key=lambda row: row["natural"] + row["robust"])
+            return best_epoch(history, "natural", "robust")
         return best_epoch(history, self.judged_by)
 
     def _calibrated(self, model: Any) -> nn.Module:

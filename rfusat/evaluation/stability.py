@@ -19,9 +19,9 @@ FINAL_EPOCHS = 5
 COLLAPSE_DROP = 0.10  # several times the sampling noise of a validation figure
 
 
-def best_epoch(history: History, by: str) -> Mapping[str, float]:
-    """The row with the highest accuracy `by`; of equals, the latest."""
-    return max(reversed(history), key=lambda row: row[by])
+def best_epoch(history: History, *by: str) -> Mapping[str, float]:
+    """The row with the highest sum of the accuracies `by`; of equals, the latest."""
+    return max(reversed(history), key=lambda row: sum(row[key] for key in by))
 
 
 def delta_stab(delta_robust: float, delta_natural: float) -> float:
