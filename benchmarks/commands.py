@@ -11,7 +11,7 @@ import numpy as np
 
 import rfusat
 from benchmarks.timing import print_table, timed
-from rfusat.api.inspecting import inspect_dataset
+from rfusat.jobs.inspecting import inspect_dataset
 
 # Frames per class and SNR in the training, validation and test splits, and the SNRs.
 SIZES = {

@@ -16,10 +16,10 @@ import rfusat
 from benchmarks import peers
 from benchmarks.timing import alternating, fastest, print_table, product_rate, timed
 from rfusat.attacks.victim import Victim
-from rfusat.data.domain import domain_of
 from rfusat.defenses.objective import Defense, Objective
 from rfusat.evaluation.accuracy import Block
 from rfusat.models.hardware import has_bf16, pick_device
+from rfusat.runs.domain import domain_of
 from rfusat.training.loop import Trainer
 from rfusat.training.optimizers import Plan
 

@@ -6,13 +6,13 @@ import torch
 import rfusat
 from benchmarks.timing import print_table, timed
 from rfusat.attacks.ensemble import ATTACKS
-from rfusat.data.domain import domain_of
 from rfusat.defenses.bases import BASES
 from rfusat.defenses.objective import Defense, Objective
 from rfusat.defenses.ulam import CONDITIONS
 from rfusat.evaluation.accuracy import Block
 from rfusat.models.catalogue import MODELS
 from rfusat.models.hardware import has_bf16, pick_device
+from rfusat.runs.domain import domain_of
 from rfusat.runs.folder import Run
 from rfusat.training.loop import Trainer
 from rfusat.training.optimizers import Plan

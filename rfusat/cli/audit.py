@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from rfusat.api.auditing import audit
-from rfusat.api.subjects import Choice
 from rfusat.cli.console import print_json, print_table, progress_bars
 from rfusat.cli.options import dataset_option, given, json_option, model_option, settings_options
+from rfusat.jobs.auditing import audit
+from rfusat.jobs.subjects import Choice
 from rfusat.reports.summary import audit_table
 
 

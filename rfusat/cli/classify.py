@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from rfusat.api.deploying import Classification, Reception, classify
 from rfusat.cli.console import print_json, print_table, progress_bars
 from rfusat.cli.options import given, json_option, model_option, overwrite_option, settings_options
+from rfusat.jobs.deploying import Classification, Reception, classify
 from rfusat.reports.tables import Table, percent
 
 

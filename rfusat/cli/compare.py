@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from rfusat.api.comparing import compare
 from rfusat.cli.console import print_json, print_table
 from rfusat.cli.options import json_option, overwrite_option
 from rfusat.reports.comparison_files import PAGE
 from rfusat.reports.comparison_tables import Comparison, comparison_warnings, main_tables
 from rfusat.reports.tables import Table
+from rfusat.studies.comparing import compare
 
 _COLUMN_GAP = 3
 

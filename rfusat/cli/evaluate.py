@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from rfusat.api.evaluating import Request, evaluate_run
 from rfusat.cli.console import progress_bars
 from rfusat.cli.options import dataset_option, given, json_option, model_option, settings_options
 from rfusat.cli.results import is_first_rank, print_results
+from rfusat.jobs.evaluating import Request, evaluate_run
 from rfusat.runs.folder import Run
 
 

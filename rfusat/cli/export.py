@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from rfusat.api.deploying import export
 from rfusat.cli.console import print_json
 from rfusat.cli.options import json_option, model_option, overwrite_option
+from rfusat.jobs.deploying import export
 
 
 @click.command("export")

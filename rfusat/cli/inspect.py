@@ -5,15 +5,15 @@ from typing import Any
 
 import click
 
-from rfusat.api.datasets import load_dataset
-from rfusat.api.inspecting import draw_gallery, inspect_dataset
 from rfusat.cli.console import print_json, print_table, progress_bars
 from rfusat.cli.options import data_dir_option, given, json_option, settings_options
-from rfusat.data.domain import ThreatChoice, domain_of
-from rfusat.data.request import Selection
+from rfusat.data.sources.request import Selection
 from rfusat.data.splitting import SPLITS
+from rfusat.jobs.datasets import load_dataset
+from rfusat.jobs.inspecting import draw_gallery, inspect_dataset
 from rfusat.reports.gallery import check_format
 from rfusat.reports.tables import Table
+from rfusat.runs.domain import ThreatChoice, domain_of
 
 _BUDGET_FLAGS = ["norm", "psr", "eps", "eps_range"]
 

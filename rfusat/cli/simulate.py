@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from rfusat.api.simulating import Resources, simulate
 from rfusat.cli.console import print_json, progress_bars
 from rfusat.cli.options import given, json_option, overwrite_option, settings_options
-from rfusat.data.store import read_summary
+from rfusat.data.formats.store import read_summary
+from rfusat.jobs.simulating import Workers, simulate
 from rfusat.simulation.flowgraph import SHIPPED_FLOWGRAPHS
 from rfusat.simulation.settings import Simulation
 
@@ -30,7 +30,7 @@ from rfusat.simulation.settings import Simulation
 @overwrite_option
 @json_option
 @settings_options(Simulation)
-@settings_options(Resources)
+@settings_options(Workers)
 def command(out: Path, config: Path | None, overwrite: bool, as_json: bool, **flags: Any) -> None:
     """Generate the MSR dataset: modulated frames through a fading channel, at true SNRs."""
     with progress_bars() as progress:

@@ -10,7 +10,7 @@ from rfusat.cli.options import given, json_option, settings_options
 from rfusat.reports.tables import Table
 from rfusat.runs.recipe import Recipe
 from rfusat.studies.builtin import STUDIES
-from rfusat.studies.running import Resources, study
+from rfusat.studies.running import Scheduling, study
 
 _UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
 
@@ -21,7 +21,7 @@ _UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
 @click.option("--quick", is_flag=True, help="Run the study's small form, which suits a CPU.")
 @click.option("--dry-run", is_flag=True, help="Only check it, list its runs and estimate the time.")
 @click.option("--seeds", metavar="VALUE", help="Other seeds than the study's: 0,1,2 or 0:4.")
-@settings_options(Resources)
+@settings_options(Scheduling)
 @click.option("--sbatch", metavar="KEY=VALUE", multiple=True, help="For Slurm, as in gres=gpu:1.")
 @click.option(
     "--allow-model",

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from rfusat.api.training import train
 from rfusat.cli.console import progress_bars
 from rfusat.cli.options import given, json_option, overwrite_option, settings_options
 from rfusat.cli.results import is_first_rank, print_results
+from rfusat.jobs.training import train
 from rfusat.runs.recipe import RECIPES, Recipe
 
 

@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rfusat.data.arrays import read_npy
 from rfusat.data.dataset import Dataset, Split
-from rfusat.data.request import Request
+from rfusat.data.formats.arrays import read_npy
+from rfusat.data.sources.request import Request
 from rfusat.data.splitting import SPLITS
 from rfusat.files import PARTIAL_SUFFIX, atomic
 
@@ -64,7 +64,7 @@ def _entry(request: Request) -> Path:
 def _signature(files: list[Path], request: Request) -> str:
     """Changes with the files, the request and the code that reads them."""
     digest = hashlib.sha256(str(request.frame_length).encode())
-    for module in sorted(Path(__file__).parent.glob("*.py")):
+    for module in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(module.read_bytes())
     for path in files:
         # No program can set the change time back, as `cp -p` does the modification time.

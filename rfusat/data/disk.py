@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from rfusat.data.damage import parsing
 from rfusat.data.frames import as_frames, frame_shape
+from rfusat.data.sources.damage import parsing
 
 MEMORY_BYTES = 1 << 30  # a larger set stays on disk
 BLOCK_BYTES = 200_000_000

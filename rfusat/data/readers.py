@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rfusat.data.archives import Unpacker, is_packed, list_files
-from rfusat.data.arrays import is_npz, read_npz
-from rfusat.data.bursts import read_sigmf
 from rfusat.data.cache import cached
-from rfusat.data.damage import parsing, refuse_placeholder
 from rfusat.data.dataset import Dataset
-from rfusat.data.hdf5 import is_hdf5, read_hdf5
-from rfusat.data.images import (
+from rfusat.data.formats.arrays import is_npz, read_npz
+from rfusat.data.formats.hdf5 import is_hdf5, read_hdf5
+from rfusat.data.formats.images import (
     is_cifar10,
     is_cifar100,
     is_mnist,
@@ -20,10 +17,13 @@ from rfusat.data.images import (
     read_cifar100,
     read_mnist,
 )
-from rfusat.data.pickles import is_pickle
-from rfusat.data.radioml import read_radioml
-from rfusat.data.recordings import is_sigmf
-from rfusat.data.request import Request
+from rfusat.data.formats.pickles import is_pickle
+from rfusat.data.formats.radioml import read_radioml
+from rfusat.data.formats.recordings import is_sigmf
+from rfusat.data.formats.sigmf import read_sigmf
+from rfusat.data.sources.archives import Unpacker, is_packed, list_files
+from rfusat.data.sources.damage import parsing, refuse_placeholder
+from rfusat.data.sources.request import Request
 from rfusat.errors import UserError
 from rfusat.limits import MAX_ARCHIVE_DEPTH
 from rfusat.progress import Progress, silent

@@ -9,8 +9,8 @@ from torch import Generator, Tensor
 
 from rfusat.attacks.threat import Threat
 from rfusat.errors import UserError
-from rfusat.radio.channel import Channel, draw_channel
 from rfusat.settings import setting
+from rfusat.signals.channel import Channel, draw_channel
 
 DEFAULT_BAND = 0.17  # (1 + roll-off 0.35) / 8 samples per symbol
 _DRAWS_PER_STEP = 8

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.stats import binomtest
 
 from rfusat.attacks.threat import NORMS
-from rfusat.evaluation.statistics import wilson_interval
 from rfusat.reports.figures import COLOURS, figure
 from rfusat.reports.summary import UNITS, Results, caption, label, snr_axis, source, threats
 from rfusat.reports.tables import percent
@@ -23,6 +23,10 @@ def draw_results(results: Results, folder: Path) -> None:
     for name, (needs, draw) in PLOTS.items():
         if needs(results):
             draw(results, folder / f"{name}.png")
+
+
+def wilson_interval(accuracy: float, frames: int) -> tuple[float, float]:
+    return binomtest(round(accuracy * frames), frames).proportion_ci(method="wilson")
 
 
 def _accuracy_axis(axes: Axes, x_label: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from rfusat.data.recordings import Recording
+from rfusat.data.formats.recordings import Recording
 from rfusat.reports.figures import COLOURS, figure
 
 Labelled = tuple[int, int, str, float | None]

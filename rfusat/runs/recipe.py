@@ -7,12 +7,12 @@ from typing import Any
 
 from rfusat.attacks.ensemble import ATTACKS, Attack
 from rfusat.attacks.threat import override
-from rfusat.data.domain import ThreatChoice
-from rfusat.data.request import Selection
+from rfusat.data.sources.request import Selection
 from rfusat.defenses.objective import Defense
 from rfusat.errors import UserError, unknown
 from rfusat.models.catalogue import MODELS, NORMALIZATIONS, is_factory
 from rfusat.models.hardware import DEVICES, PRECISIONS
+from rfusat.runs.domain import ThreatChoice
 from rfusat.settings import Settings, read_toml, setting
 from rfusat.training.optimizers import Plan
 

@@ -16,8 +16,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rfusat.errors import UserError
-from rfusat.radio.channel import ChannelDraws
-from rfusat.simulation import filters
+from rfusat.signals import filters
+from rfusat.signals.channel import ChannelDraws
 from rfusat.simulation.settings import Simulation
 
 RESAMPLER_TAPS = 8

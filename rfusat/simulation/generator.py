@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from rfusat.radio.channel import draw_channel
+from rfusat.signals.channel import draw_channel
 from rfusat.simulation.backend import Backend
 from rfusat.simulation.framing import Framing, finish_frames
-from rfusat.simulation.messages import Recording, draw_symbols, draw_tones
+from rfusat.simulation.messages import Audio, draw_symbols, draw_tones
 from rfusat.simulation.settings import Simulation
 
 BATCH_SAMPLES = 1 << 19  # transmitted per batch. Batches are seeded, so this decides the data
@@ -32,7 +32,7 @@ class FrameGenerator:
         self._recording = None
         if simulation.audio is not None:
             longest = max((f.items for f in self._framings.values() if f.analogue), default=1)
-            self._recording = Recording(Path(simulation.audio), simulation, longest)
+            self._recording = Audio(Path(simulation.audio), simulation, longest)
 
     def batches(self, workers: int) -> Generator[Batch, None, None]:
         """Few batches are in hand at a time, so memory does not grow with the dataset."""

@@ -37,7 +37,7 @@ def draw_tones(
     return audio * np.float32(simulation.audio_rms * np.sqrt(2 / simulation.audio_tones))
 
 
-class Recording:
+class Audio:
     """Excerpts of a WAV file that hold no silence. Each split has its own stretch of the file."""
 
     def __init__(self, path: Path, simulation: Simulation, longest: int) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from rfusat.simulation import filters
+from rfusat.signals import filters
 
 if TYPE_CHECKING:
     from rfusat.simulation.settings import Simulation

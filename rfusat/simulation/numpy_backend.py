@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from rfusat.simulation.filters import phasor
+from rfusat.signals.filters import phasor
 from rfusat.simulation.framing import RESAMPLER_CENTRE, RESAMPLER_TAPS, Excerpts
 from rfusat.simulation.modulations import MODULATIONS
 from rfusat.simulation.settings import Simulation

@@ -10,8 +10,8 @@ import numpy as np
 
 from rfusat.errors import UserError, unknown
 from rfusat.limits import MAX_CLASSES, MAX_FRAME_LENGTH
-from rfusat.radio.channel import Channel
 from rfusat.settings import read_toml, setting
+from rfusat.signals.channel import Channel
 from rfusat.simulation.modulations import MODULATIONS
 
 CHANNEL = "channel"  # the name under which `flowgraphs` replaces the channel

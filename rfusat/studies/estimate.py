@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from rfusat.api.results import SAMPLE_FRAMES
-from rfusat.api.training import train
 from rfusat.attacks.ensemble import ONE_SHOT_ATTACKS
 from rfusat.attacks.pgd import STEPS, last_iterate
 from rfusat.attacks.victim import Victim, allows_bf16
 from rfusat.data.dataset import Dataset
-from rfusat.data.domain import domain_of
+from rfusat.jobs.results import SAMPLE_FRAMES
+from rfusat.jobs.training import train
 from rfusat.models.hardware import pick_device
+from rfusat.runs.domain import domain_of
 from rfusat.runs.folder import Run
 from rfusat.runs.recipe import Recipe
 from rfusat.studies.job import Job

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TextIO
 
-from rfusat.api.evaluating import evaluate_run
-from rfusat.api.training import train
 from rfusat.errors import UserError
+from rfusat.jobs.evaluating import evaluate_run
+from rfusat.jobs.training import train
 from rfusat.models.catalogue import is_factory
 from rfusat.runs.folder import Run, read_json, write_json
 

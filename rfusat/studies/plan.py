@@ -8,17 +8,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from rfusat.api import preparing
-from rfusat.api.datasets import load_dataset
-from rfusat.api.evaluating import Request
-from rfusat.api.subjects import inherited
 from rfusat.attacks.ensemble import Attack
 from rfusat.data.dataset import Dataset
-from rfusat.data.domain import domain_of
 from rfusat.errors import UserError
+from rfusat.jobs import preparing
+from rfusat.jobs.datasets import load_dataset
+from rfusat.jobs.evaluating import Request
+from rfusat.jobs.subjects import inherited
 from rfusat.models.catalogue import is_factory
 from rfusat.models.hardware import pick_device
 from rfusat.progress import Progress
+from rfusat.runs.domain import domain_of
 from rfusat.runs.folder import Run, slug
 from rfusat.runs.recipe import Recipe
 from rfusat.settings import convert

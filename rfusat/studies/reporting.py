@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rfusat.api.comparison import Configuration, Measured, comparison
 from rfusat.reports.comparison_files import write_comparison
+from rfusat.studies.comparison import Configuration, Measured, comparison
 from rfusat.studies.plan import Entry, folder_name
 
 

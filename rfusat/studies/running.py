@@ -28,7 +28,7 @@ _RECORD = "study.json"
 
 
 @dataclass(frozen=True)
-class Resources(Settings):
+class Scheduling(Settings):
     workers: int | None = setting(
         None, "Runs at a time. Default: one per GPU, or else one per core.", low=1, high=10_000
     )
@@ -44,7 +44,7 @@ def study(
     dry_run: bool = False,
     workers: int | None = None,
     slurm: bool = False,
-    minutes: int = Resources.minutes,
+    minutes: int = Scheduling.minutes,
     sbatch: Mapping[str, Any] | None = None,
     allow_models: Collection[str] = (),
     progress: Progress = silent,
@@ -55,7 +55,7 @@ def study(
     `settings` are `seeds`, `recipe` and those of `train`; they take precedence over the study's.
     Returns its `runs`, each with a `state`, and its `reports`. A failed run raises nothing.
     """
-    asked, folder = Resources(workers, slurm, minutes), Path(out).resolve()
+    asked, folder = Scheduling(workers, slurm, minutes), Path(out).resolve()
     if sbatch and not asked.slurm:
         raise UserError("--sbatch options need --slurm.")
     flags = {name: value for name, value in settings.items() if value is not None}

@@ -23,7 +23,7 @@ def test_a_second_load_parses_nothing(cache, source, monkeypatch):
     monkeypatch.setenv("RFUSAT_CACHE", str(cache / "other"))
     first = load_dataset(source)
     monkeypatch.setenv("RFUSAT_CACHE", str(cache))
-    monkeypatch.delattr("rfusat.data.radioml.load_pickle")
+    monkeypatch.delattr("rfusat.data.formats.radioml.load_pickle")
     second = load_dataset(source)
     assert (repr(second), second.metadata, second.hash) == (repr(first), first.metadata, first.hash)
     for key in ("x", "y", "snr"):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rfusat import UserError, load_dataset
-from rfusat.data.store import write_dataset
+from rfusat.data.formats.store import write_dataset
 from tests.data.writers import hdf5, noise, own_format, radioml_2018, save, zipped
 
 SPLITS = {

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from rfusat import Dataset, UserError, load_dataset
-from rfusat.api.datasets import locate
+from rfusat.jobs.datasets import locate
 from tests.data.writers import as_arrays, cells, npz, python2_pickle, save, tar, zipped
 
 CELLS = cells()
@@ -131,9 +131,9 @@ def test_a_link_in_an_archive_is_refused(tmp_path):
     [
         ("limits.MAX_UNPACKED_BYTES", gzip.compress(TEXT)),
         ("limits.MAX_UNPACKED_BYTES", zipped({"a": TEXT})),
-        ("data.archives.MAX_FILES", tar({"a": TEXT, "b": b"", "c": b""})),
-        ("data.pickles.MAX_UNPACKED_BYTES", TEXT),
-        ("data.pickles.MAX_PICKLE_STEPS", TEXT),
+        ("data.sources.archives.MAX_FILES", tar({"a": TEXT, "b": b"", "c": b""})),
+        ("data.formats.pickles.MAX_UNPACKED_BYTES", TEXT),
+        ("data.formats.pickles.MAX_PICKLE_STEPS", TEXT),
         ("data.frames.MAX_FRAME_LENGTH", TEXT),
         ("data.labels.MAX_CLASSES", TEXT),
     ],
@@ -207,6 +207,6 @@ def test_msr_is_simulated_on_first_use_only(tmp_path, monkeypatch):
         calls.append(out)
         return save(out, {"a.pkl": TEXT})
 
-    monkeypatch.setattr("rfusat.api.simulating.simulate", simulate)
+    monkeypatch.setattr("rfusat.jobs.simulating.simulate", simulate)
     assert {load_dataset("msr", data_dir=tmp_path).name for _ in range(2)} == {"msr"}
     assert calls == [tmp_path / "msr"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rfusat import UserError, load_dataset
-from rfusat.data.recordings import open_recording
+from rfusat.data.formats.recordings import open_recording
 from tests.data.writers import noise, save, sigmf, tar, zipped
 
 RAMP = np.arange(6000).astype(np.complex64)  # a sample's value is its index
@@ -154,7 +154,7 @@ def test_a_missing_package_says_how_to_install_it(tmp_path, monkeypatch):
 
 
 def test_recordings_need_no_torch():
-    code = "import sys, rfusat.data.recordings; sys.exit('torch' in sys.modules)"
+    code = "import sys, rfusat.data.formats.recordings; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
-from rfusat.data.store import dataset_file, write_dataset
+from rfusat.data.formats.store import dataset_file, write_dataset
 from rfusat.errors import UserError
 
 CLASSES = ["<A&B>", "π/4-DQPSK"]

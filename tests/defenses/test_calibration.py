@@ -33,9 +33,9 @@ def test_a_wide_tie_is_worth_no_more_than_one_winner():
 
 
 def test_calibration_changes_the_saved_biases_and_not_the_training(tmp_path, monkeypatch):
-    monkeypatch.setattr("rfusat.api.training.SAMPLE_FRAMES", 30)
-    monkeypatch.setattr("rfusat.api.training.MIN_SAMPLES_PER_CLASS", 10)
-    monkeypatch.setattr("rfusat.api.results.draw_results", lambda *_: None)
+    monkeypatch.setattr("rfusat.jobs.training.SAMPLE_FRAMES", 30)
+    monkeypatch.setattr("rfusat.jobs.training.MIN_SAMPLES_PER_CLASS", 10)
+    monkeypatch.setattr("rfusat.jobs.results.draw_results", lambda *_: None)
     options = {"epochs": 2, "batch_size": 60, "attack": "fgsm"}
     runs = [
         rfusat.train(tone_set(), out=tmp_path / str(on), calibrate=on, **options)

@@ -5,11 +5,11 @@ import torch
 from rfusat import BandLimited, OverTheAir, Threat, UserError, attack, evaluate
 from rfusat.attacks.threat import unit
 from rfusat.attacks.victim import Victim
-from rfusat.data.domain import crop_and_flip
 from rfusat.radio.augmentation import augment_iq
-from rfusat.radio.channel import draw_channel
 from rfusat.radio.threats import to_complex, to_rows
 from rfusat.radio.universal import fitted_pattern, play, singular_pattern
+from rfusat.runs.domain import crop_and_flip
+from rfusat.signals.channel import draw_channel
 from tests.toys import Wrapped, distance_to_boundary, generator, linear_problem, trained
 
 

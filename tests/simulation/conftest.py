@@ -1,7 +1,7 @@
 import h5py
 import pytest
 
-from rfusat.api.simulating import simulate
+from rfusat.jobs.simulating import simulate
 from rfusat.simulation.flowgraph import gnuradio_installed
 
 

@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 import pytest
 
-from rfusat.api.simulating import simulate
 from rfusat.errors import UserError
+from rfusat.jobs.simulating import simulate
 from rfusat.simulation.flowgraph import SHIPPED_FLOWGRAPHS
 
 TINY = {"snrs": 10, "train_frames": 4, "validation_frames": 1, "test_frames": 1}

@@ -5,8 +5,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from rfusat.radio.channel import draw_channel
-from rfusat.simulation.filters import filter_stream
+from rfusat.signals.channel import draw_channel
+from rfusat.signals.filters import filter_stream
 from rfusat.simulation.framing import Framing
 from rfusat.simulation.gnuradio_backend import GnuRadioBackend, steering_ratios
 from rfusat.simulation.numpy_backend import NumpyBackend

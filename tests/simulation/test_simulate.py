@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from rfusat.api.simulating import simulate
 from rfusat.cli.main import main
 from rfusat.errors import UserError
+from rfusat.jobs.simulating import simulate
 from rfusat.simulation.settings import Simulation
 
 TINY = {"snrs": 10, "train_frames": 4, "validation_frames": 1, "test_frames": 1}

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rfusat import UserError
-from rfusat.api.evaluating import Request
+from rfusat.jobs.evaluating import Request
 from rfusat.runs.recipe import RECIPES, Recipe
 from rfusat.studies.builtin import STUDIES
 from rfusat.studies.grid import Grid

@@ -1,1 +1,0 @@
-"""Whole jobs, composed from the packages below."""

@@ -1,0 +1,1 @@
+"""Getting at the files of a dataset: by name, out of archives, and past damage."""

@@ -1,0 +1,69 @@
+"""Loading a dataset by its name or its path."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rfusat.data.dataset import Dataset
+from rfusat.data.readers import read_dataset
+from rfusat.data.sources.catalogue import NAMED, data_folder, find_named, missing
+from rfusat.data.sources.request import Request, Selection
+from rfusat.errors import UserError, unknown
+from rfusat.progress import Progress, silent
+
+
+def load_dataset(
+    name_or_path: str | Path,
+    *,
+    data_dir: str | Path | None = None,
+    classes: Sequence[str] | None = None,
+    snr: Sequence[float] | None = None,
+    frame_length: int = 128,
+    progress: Progress = silent,
+) -> Dataset:
+    """A named set, or a file, folder or archive. `msr` is simulated on first use.
+
+    `classes` and `snr` keep a part of the set, and never move a frame to another split.
+    `frame_length` is the number of samples in the frames that recordings are cut into.
+    """
+    selection = Selection.from_mapping(
+        {"classes": classes, "snr": snr, "frame_length": frame_length}
+    )
+    name, folder = _known_name(name_or_path), data_folder(data_dir)
+    if name == "msr" and _find(name_or_path, folder) is None:
+        from rfusat.jobs.simulating import simulate  # most loads need no SciPy
+
+        progress(f"Simulating MSR into {folder / name}", 0, 0)
+        simulate(folder / name, progress=progress)
+    path = locate(name_or_path, folder)
+    dataset = read_dataset(Request(path, selection.frame_length), progress)
+    return dataset.named(name or path.resolve().name).select(selection.classes, selection.snr)
+
+
+def locate(name_or_path: str | Path, data_dir: str | Path | None = None) -> Path:
+    """The file or folder that `load_dataset` reads."""
+    name, folder = _known_name(name_or_path), data_folder(data_dir)
+    if path := _find(name_or_path, folder):
+        return path
+    if name:
+        raise missing(name, folder)
+    raise UserError(
+        f"There is no file or folder {name_or_path}, here or in {folder}. "
+        f"{unknown('dataset', str(name_or_path), NAMED)}"
+    )
+
+
+def _known_name(name_or_path: str | Path) -> str | None:
+    name = name_or_path.lower() if isinstance(name_or_path, str) else None
+    return name if name in NAMED else None
+
+
+def _find(name_or_path: str | Path, folder: Path) -> Path | None:
+    name = _known_name(name_or_path)
+    if name and (named := find_named(name, folder)):
+        return named
+    if name_or_path == "":
+        return None
+    path = Path(name_or_path).expanduser()
+    # A recording goes by the name that its two files share.
+    places = [path] if name else [path, Path(f"{path}.sigmf-meta"), folder / path]
+    return next((place for place in places if place.is_file() or place.is_dir()), None)

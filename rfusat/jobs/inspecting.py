@@ -1,0 +1,138 @@
+"""A look at a dataset: its counts, its scale, its leaks and what a budget amounts to on it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rfusat.attacks.threat import Threat
+from rfusat.data.dataset import Dataset, Split
+from rfusat.data.overlap import find_relations
+from rfusat.reports.gallery import Exhibit, draw_images, draw_signals
+from rfusat.runs.domain import domain_of
+
+_MEASURED_VALUES = 4_000_000  # in the sample behind the scale and the budget
+_COMPARED_VALUES = 8_000_000  # of each split of a set on disk
+_MAX_SNR_LEVELS = 64  # any more are not a grid of cells
+_GALLERY_CLASSES = {"iq": 32, "image": 100}
+_GALLERY_FRAMES = 64
+_SPECTRUM_BINS = 128
+
+
+def inspect_dataset(dataset: Dataset, threat: Threat | None = None) -> dict[str, Any]:
+    """Facts about `dataset`, ready for JSON. `threat` defaults to the one it is trained against."""
+    threat = threat or domain_of(dataset).threat
+    x = dataset.train.sample(_frames_in(_MEASURED_VALUES, dataset)).x
+    rms = x.double().flatten(1).square().mean(dim=1).sqrt()
+    live = x[rms > 0]  # silence has no power to compare with
+    counts = {name: len(part) for name, part in dataset.splits.items()}
+    return {
+        "name": dataset.name,
+        "source": dataset.source,
+        "kind": dataset.kind,
+        "shape": list(dataset.shape),
+        "classes": dataset.classes,
+        "frames": sum(counts.values()),
+        "splits": counts,
+        "dropped": dataset.metadata.get("dropped", 0),
+        "on_disk": dataset.train.on_disk,
+        "true_snr": dataset.true_snr,
+        "sample_rate": dataset.sample_rate,
+        "samples_per_symbol": dataset.samples_per_symbol,
+        "hash": dataset.hash,
+        "cells": _count_cells(dataset),
+        "scale": {"frames": len(x), "silent": len(x) - len(live), "rms": _spread(rms)},
+        "repeats": _count_repeats(dataset),
+        "budget": {
+            "threat": str(threat),
+            "radius": _spread(threat.radius(live)) if len(live) else None,
+            "psr": _spread(threat.implied_psr(live)) if len(live) else None,
+        },
+    }
+
+
+def draw_gallery(dataset: Dataset, path: Path) -> None:
+    """Draw each class from its training frames at its highest SNR."""
+    classes = dataset.train.y.unique().tolist()
+    shown = classes[: _GALLERY_CLASSES[dataset.kind]]
+    parts = {dataset.classes[index]: _clearest(dataset.train, index) for index in shown}
+    caption = f"{dataset.name}."
+    if len(shown) < len(classes):
+        caption += f" The first {len(shown)} of {len(classes)} classes."
+    if dataset.kind == "image":
+        draw_images({name: part.x.numpy() for name, part in parts.items()}, path, caption)
+    else:
+        draw_signals([_exhibit(name, part, dataset) for name, part in parts.items()], path, caption)
+
+
+def _frames_in(values: int, dataset: Dataset) -> int:
+    return max(1, values // int(np.prod(dataset.shape)))
+
+
+def _spread(values: torch.Tensor) -> dict[str, float] | None:
+    finite = values[values.isfinite()].double()
+    if len(finite) == 0:  # such as the PSR of a radius of zero
+        return None
+    return {name: float(getattr(finite, name)()) for name in ("min", "median", "max")}
+
+
+def _count_cells(dataset: Dataset) -> list[dict[str, Any]]:
+    levels = [part.snr for part in dataset.splits.values() if part.snr is not None]
+    by_snr = bool(levels) and len(torch.cat(levels).unique()) <= _MAX_SNR_LEVELS
+    counts: dict[tuple[int, float | None], dict[str, int]] = {}
+    for name, part in dataset.splits.items():
+        cells = part.cells() if by_snr else part.y.numpy()
+        _, firsts, sizes = np.unique(cells, return_index=True, return_counts=True)
+        for first, size in zip(firsts.tolist(), sizes.tolist(), strict=True):
+            snr = float(part.snr[first]) if by_snr and part.snr is not None else None
+            cell = counts.setdefault((int(part.y[first]), snr), dict.fromkeys(dataset.splits, 0))
+            cell[name] = size
+    return [
+        {"class": dataset.classes[label], "snr": snr, **counts[label, snr]}
+        for label, snr in sorted(counts)
+    ]
+
+
+def _count_repeats(dataset: Dataset) -> dict[str, int]:
+    """Among all frames or, of a set on disk, among the first of each split."""
+    stop = _frames_in(_COMPARED_VALUES, dataset) if dataset.train.on_disk else None
+    parts = [part.x[:stop] for part in dataset.splits.values()]
+    home = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    rows = np.arange(len(home))
+    relations = find_relations(torch.cat(parts), rows)
+    earlier, later = relations.overlapping_pairs()
+    return {
+        "frames": len(rows),
+        "duplicates": int((relations.original != rows).sum()),
+        "duplicates_across_splits": int((home[relations.original] != home).sum()),
+        "overlaps": len(later),
+        "overlaps_across_splits": int((home[earlier] != home[later]).sum()),
+    }
+
+
+def _clearest(split: Split, label: int) -> Split:
+    rows = np.flatnonzero(split.y.numpy() == label)
+    if split.snr is not None:
+        rows = rows[split.snr.numpy()[rows] == split.snr.numpy()[rows].max()]
+    step = -(-len(rows) // _GALLERY_FRAMES)
+    return split.take(rows[step // 2 :: step])
+
+
+def _exhibit(name: str, part: Split, dataset: Dataset) -> Exhibit:
+    x = part.x.double().numpy()
+    frames = x[:, 0] + 1j * x[:, 1]
+    rms = np.sqrt(np.mean(np.abs(frames) ** 2, axis=1, keepdims=True))
+    frames /= np.where(rms > 0, rms, 1)
+    frame = frames[np.argsort(rms[:, 0])[len(frames) // 2]]  # a typical one, not a deep fade
+    step = min(max(1, round(dataset.samples_per_symbol or 1)), len(frame))
+    # Symbols lie where the mean power peaks.
+    symbols = max((frame[i::step] for i in range(step)), key=lambda z: np.mean(np.abs(z) ** 2))
+    bins = min(_SPECTRUM_BINS, len(frame))
+    pieces = frames[:, : len(frame) // bins * bins].reshape(-1, bins)
+    spectra = np.abs(np.fft.fft(pieces * np.hanning(bins + 2)[1:-1])) ** 2
+    power = np.median(spectra, axis=0) + 1e-12  # one frame of bare noise would raise a mean
+    if part.snr is not None:
+        level = float(part.snr[0])
+        name += f"\n{level:g} dB" if dataset.true_snr else f"\nSNR label {level:g}"
+    return Exhibit(name, frame, symbols, np.fft.fftshift(10 * np.log10(power / power.max())))

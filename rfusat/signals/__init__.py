@@ -1,0 +1,1 @@
+"""Signal processing that the simulator, the threats and the data share."""

@@ -1,0 +1,106 @@
+"""Comparing runs: which are seeds of one configuration, and whether they may be ranked at all."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rfusat.errors import UserError, unknown
+from rfusat.jobs.preparing import INCIDENTAL
+from rfusat.reports.comparison_files import FILES, write_comparison
+from rfusat.studies.comparison import Configuration, Measured, comparison
+
+
+def compare(
+    runs: Iterable[str | os.PathLike[str]],
+    *,
+    baseline: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """What `rfusat compare` does. Returns the comparison document.
+
+    Each of `runs` is a run, or the folder of one of its evaluations. Runs that differ only in their
+    seed form one configuration. `baseline` is a run or a configuration's name, or else the first.
+    """
+    given = [runs] if isinstance(runs, str | os.PathLike) else runs
+    folders = dict.fromkeys(Path(folder).resolve() for folder in given)
+    if not folders:
+        raise UserError("Give at least one run to compare.")
+    if out is not None:
+        _check_free(Path(out), overwrite)
+    groups = _by_name(_by_configuration([Measured.read(folder) for folder in folders]))
+    reference = _find_baseline(baseline, groups)
+    document = comparison(
+        [
+            Configuration(name, group, None if name == reference else reference)
+            for name, group in groups.items()
+        ]
+    )
+    if out is not None:
+        write_comparison(document, Path(out), "Comparison")
+    return document
+
+
+def _check_free(out: Path, overwrite: bool) -> None:
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Give a folder as --out.")
+    if not overwrite and (taken := [name for name in FILES if (out / name).exists()]):
+        raise UserError(
+            f"{out} holds {', '.join(taken)} already. Add --overwrite to replace them, "
+            "or choose another --out."
+        )
+
+
+def _by_configuration(runs: Sequence[Measured]) -> list[list[Measured]]:
+    groups: list[list[Measured]] = []
+    for run in runs:
+        # A seed that comes again is no new evidence, so it must not narrow an interval.
+        fitting = (
+            group
+            for group in groups
+            if _configuration(group[0]) == _configuration(run)
+            and all(run.seed != other.seed for other in group)
+        )
+        if group := next(fitting, None):
+            group.append(run)
+        else:
+            groups.append([run])
+    return groups
+
+
+def _configuration(measured: Measured) -> tuple[str, dict[str, Any]]:
+    settings = measured.run.recipe.to_mapping()
+    kept = {name: value for name, value in settings.items() if name not in (*INCIDENTAL, "seed")}
+    return measured.run.card.data_hash, kept
+
+
+def _by_name(groups: Sequence[list[Measured]]) -> dict[str, list[Measured]]:
+    """Name each group after its folders, without the part that only gives their seed."""
+    root = Path(os.path.commonpath([run.run.path.parent for group in groups for run in group]))
+    named: dict[str, list[Measured]] = {}
+    for group in groups:
+        paths = [run.run.path.relative_to(root).as_posix() for run in group]
+        stems = {
+            re.sub(rf"([-_./](seed|s)?|seed)[-_=]?0*{run.seed}$", "", path)
+            for run, path in zip(group, paths, strict=True)
+        }
+        name = paths[0]
+        if len(group) > 1:
+            name = (stems.pop() or root.name) if len(stems) == 1 else f"{name} and its seeds"
+        while name in named:
+            name += "′"
+        named[name] = group
+    return named
+
+
+def _find_baseline(wanted: str | os.PathLike[str] | None, groups: dict[str, list[Measured]]) -> str:
+    if wanted is None:
+        return next(iter(groups))
+    if (text := os.fspath(wanted)) in groups:
+        return text
+    for name, group in groups.items():
+        if any(Path(text).resolve() in (run.folder, run.run.path) for run in group):
+            return name
+    raise unknown("baseline", text, groups)
