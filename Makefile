@@ -26,6 +26,7 @@ gpu: .venv/.dev
 	$(BIN)/python -c "import torch; torch.cuda.init()"
 	$(BIN)/pytest -q -m gpu
 	$(MAKE) bench
+	$(BIN)/python -m benchmarks.runs
 
 .venv/.core: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

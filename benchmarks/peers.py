@@ -33,6 +33,7 @@ def plain(model, bf16=False):
         return model
     _to_one_dimension(model.body)
     layers = nn.Sequential(model.normalize, model.body, model.head).train(model.training)
+    layers.to(model.head.weight.device)
     return Autocast(layers).train(model.training) if bf16 else layers
 
 

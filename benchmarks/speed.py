@@ -7,6 +7,7 @@ os.environ["TQDM_DISABLE"] = "1"
 import tempfile
 from functools import partial
 from itertools import chain, count
+from unittest.mock import patch
 
 import click
 import torch
@@ -14,13 +15,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import rfusat
 from benchmarks import peers
-from benchmarks.timing import alternating, fastest, print_table, product_rate, timed
-from rfusat.attacks.victim import Victim
-from rfusat.defenses.objective import Defense, Objective
-from rfusat.evaluation.accuracy import Block
-from rfusat.models.hardware import has_bf16, pick_device
+from benchmarks.timing import alternating, fastest, print_table, product_rate, timed, trainer_of
+from rfusat.compute.devices import pick_device
+from rfusat.compute.precision import has_bf16
+from rfusat.compute.samples import Block
 from rfusat.runs.domain import domain_of
-from rfusat.training.loop import Trainer
+from rfusat.subjects.network import Network
 from rfusat.training.optimizers import Plan
 
 DEVICE = pick_device("auto")
@@ -51,24 +51,20 @@ def forward_flops(model, x):
 
 def passes_made(job):
     """How many forward and backward passes of one frame an attack makes."""
-    passes = 0
-    original = Victim._chunks, Victim.gradient
+    passes, original = 0, (Network._chunks, Network.gradient)
 
-    def chunks(victim, x):
-        nonlocal passes
-        passes += len(x)
-        return original[0](victim, x)
+    def counting(method):
+        def counted(network, x, *rest):
+            nonlocal passes
+            passes += len(x)
+            return method(network, x, *rest)
 
-    def gradient(victim, x, *rest):
-        nonlocal passes
-        passes += len(x)
-        return original[1](victim, x, *rest)
+        return counted
 
-    Victim._chunks, Victim.gradient = chunks, gradient
-    try:
+    chunks, gradient = map(counting, original)
+    # Replays run no Python, so they could not be counted.
+    with patch.multiple(Network, _chunks=chunks, gradient=gradient, is_replayable=False):
         job()
-    finally:
-        Victim._chunks, Victim.gradient = original
     return passes
 
 
@@ -126,33 +122,36 @@ def evaluation(job, method, attacks, model, x, y, repeats):
     return rows(job, ours, rivals, tuned, repeats, len(x), lambda run: per_pass * passes_made(run))
 
 
-def training(job, ulam, data, repeats):
-    x, y = sample(data.train, 256 * SCALE**2)
-    model = rfusat.build_model("preactresnet18", data.shape, data.classes).to(DEVICE)
-    eps, plan = (
-        float(LINF.radius(x)[0]),
-        Plan(epochs=1, batch_size=128 * SCALE, optimizer="sgd", learning_rate=1e-3),
-    )
-    defense = Defense(attack_steps=10, ulam=ulam, ulam_share=1)
+def training(job, data, repeats, name, batch, updates, attack_steps, **settings):
+    """`updates` of `batch` frames. The peers train with SGD, and with no Ulam term."""
+    x, y = sample(data.train, batch * updates)
+    model = rfusat.build_model(name, data.shape, data.classes).to(DEVICE)
+    optimizer = settings.pop("optimizer", {})
+    eps, plan = float(LINF.radius(x)[0]), Plan(epochs=1, batch_size=batch, **optimizer)
     trainers = {
-        setting: Trainer(Objective(model, defense, LINF, bf16=setting == "auto"), plan, len(x))
+        setting: trainer_of(
+            model, x, plan, LINF, None, setting, attack_steps=attack_steps, **settings
+        )
         for setting in PRECISIONS.values()
     }
+    defense = trainers["float32"].update.objective.defense
+    points = 1 if defense.ulam == "none" else 1 + 2 * defense.ulam_share
     networks = {bf16: peers.plain(model, bf16) for bf16 in (False, True)}
 
     def ours(precision):
         trainers[precision].train_epoch(0, lambda _: [Block(x, y)])
 
-    def rival(one_pass, bf16, batch, steps=10):
+    def rival(one_pass, bf16, batch, steps=attack_steps):
         optimizer = torch.optim.SGD(networks[bf16].parameters(), 1e-3, 0.9)
         one_pass(networks[bf16], optimizer, x, y, eps, batch, steps)
 
     def flops(run):
-        run()  # warms the kernels
-        return forward_flops(model, x) * len(x) * (2 * 10 + 3 * (1 if ulam == "none" else 3))
+        for _ in range(1 if DEVICE.type == "cpu" else 4):
+            run()  # warms the kernels, and records the step
+        return forward_flops(model, x) * len(x) * (2 * attack_steps + 3 * points)
 
     rivals = {name: partial(rival, one_pass) for name, one_pass in peers.TRAINING.items()}
-    batches = [size * SCALE for size in (64, 128, 256)]
+    batches = [batch] if name == "compact" else [size * SCALE for size in (64, 128, 256)]
     tuned = {name: fastest(partial(run, False, steps=2), batches) for name, run in rivals.items()}
     return rows(job, ours, rivals, tuned, repeats, len(x), flops)
 
@@ -166,10 +165,9 @@ def time_to_accuracy(data, goal, patience):
 
     def ours(frames):
         model = rfusat.build_model("compact", data.shape, data.classes).to(DEVICE)
-        objective = Objective(model, Defense(ulam="none"), LINF, bf16=has_bf16(DEVICE))
         plan = Plan(epochs=-(-frames // len(x)))
         block = Block(x[:frames], y[:frames])
-        trainer = Trainer(objective, plan, len(block.y), domain_of(data).augment)
+        trainer = trainer_of(model, block.x, plan, LINF, domain_of(data).augment, ulam="none")
         seconds, _ = timed(
             lambda: [trainer.train_epoch(e, lambda _: [block]) for e in range(plan.epochs)]
         )
@@ -211,7 +209,7 @@ def time_to_accuracy(data, goal, patience):
 @click.command()
 @click.option("--dataset", default="msr")
 @click.option("--run", help="A default run on the dataset. Without one, one is trained first.")
-@click.option("--jobs", default="pgd,auto,training,jensen,goal")
+@click.option("--jobs", default="pgd,auto,step,training,jensen,goal")
 @click.option("--repeats", default=3)
 @click.option("--goal", default=0.45)
 @click.option("--patience", default=300, help="Seconds after which a peer's training is stopped.")
@@ -220,7 +218,9 @@ def main(dataset, run, jobs, repeats, goal, patience):
     data = rfusat.load_dataset(dataset)
     with tempfile.TemporaryDirectory() as folder:
         model = rfusat.load_model(run or rfusat.train(data, out=folder, attack="fgsm")).to(DEVICE)
-    name = "PGD-10 training of PreActResNet-18"
+    sgd = {"optimizer": "sgd", "learning_rate": 1e-3}
+    large = partial(training, data=data, repeats=repeats, name="preactresnet18", optimizer=sgd)
+    large = partial(large, batch=128 * SCALE, updates=2 * SCALE, attack_steps=10, ulam_share=1)
     strong = {"pyautoattack": peers.autoattack}
     table = {
         "pgd": lambda: evaluation(
@@ -229,10 +229,9 @@ def main(dataset, run, jobs, repeats, goal, patience):
         "auto": lambda: evaluation(
             "auto", "auto", strong, model, *sample(data.test, 2048 * SCALE), repeats
         ),
-        "training": lambda: training(name, "none", data, repeats),
-        "jensen": lambda: training(
-            "The same with Jensen; the peer without", "jensen", data, repeats
-        ),
+        "step": lambda: training("The default training step", data, repeats, "compact", 256, 40, 2),
+        "training": lambda: large("PGD-10 training of PreActResNet-18", ulam="none"),
+        "jensen": lambda: large("The same with Jensen; the peer without", ulam="jensen"),
         "goal": lambda: time_to_accuracy(data, goal, patience),
     }
     place = (

@@ -1,10 +1,19 @@
-"""Clocks and tables."""
+"""Clocks, tables, and a trainer to time."""
 
 import statistics
 import time
 
 import torch
 from torch.nn import functional
+
+from rfusat.defenses.objective import Defense, Objective
+from rfusat.subjects.network import probe
+from rfusat.training.loop import Trainer
+
+
+def trainer_of(model, x, plan, threat, augment=None, precision="auto", **defense):
+    network = probe(model, x).rounded() if precision == "auto" else probe(model, x)
+    return Trainer(Objective(network, Defense(**defense), threat), plan, len(x), augment)
 
 
 def timed(job):

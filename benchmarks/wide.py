@@ -4,17 +4,15 @@ import click
 import torch
 
 import rfusat
-from benchmarks.timing import print_table, timed
-from rfusat.attacks.ensemble import ATTACKS
+from benchmarks.timing import print_table, timed, trainer_of
+from rfusat.attacks.catalogue import ATTACKS
+from rfusat.compute.devices import pick_device
+from rfusat.compute.samples import Block
 from rfusat.defenses.bases import BASES
-from rfusat.defenses.objective import Defense, Objective
 from rfusat.defenses.ulam import CONDITIONS
-from rfusat.evaluation.accuracy import Block
 from rfusat.models.catalogue import MODELS
-from rfusat.models.hardware import has_bf16, pick_device
 from rfusat.runs.domain import domain_of
 from rfusat.runs.folder import Run
-from rfusat.training.loop import Trainer
 from rfusat.training.optimizers import Plan
 
 DEVICE = pick_device("auto")
@@ -27,11 +25,10 @@ VARIANTS = {
 
 
 def step_milliseconds(model, batch, augment=None, steps=7, **defense):
-    objective = Objective(model, Defense(**defense), rfusat.Threat(), bf16=has_bf16(DEVICE))
-    trainer, generator = Trainer(objective, Plan(), 10_000, augment), torch.Generator(DEVICE)
-    model.train()
-    times = sorted(timed(lambda n=n: trainer.step(batch, generator, n))[0] for n in range(steps))
-    return f"{1000 * times[steps // 2]:.0f}"
+    trainer = trainer_of(model.train(), batch.x, Plan(), rfusat.Threat(), augment, **defense)
+    steps += 8 * trainer.replayer.records  # so that the median is a replay
+    times = sorted(timed(lambda n=n: trainer.step(batch, n))[0] for n in range(steps))
+    return f"{1000 * times[steps // 2]:.1f}"
 
 
 def objectives(data, batch):

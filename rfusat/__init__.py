@@ -7,9 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rfusat.attacks.ensemble import attack as attack
+    from rfusat.attacks.encounter import attack as attack
     from rfusat.attacks.minimal import minimal_psr as minimal_psr
-    from rfusat.attacks.threat import Threat as Threat
     from rfusat.data.dataset import Dataset as Dataset
     from rfusat.defenses.ulam import ulam_loss as ulam_loss
     from rfusat.errors import UserError as UserError
@@ -22,21 +21,22 @@ if TYPE_CHECKING:
     from rfusat.jobs.simulating import simulate as simulate
     from rfusat.jobs.training import train as train
     from rfusat.models.catalogue import build_model as build_model
-    from rfusat.radio.threats import BandLimited as BandLimited
-    from rfusat.radio.threats import OverTheAir as OverTheAir
     from rfusat.runs.folder import load_model as load_model
     from rfusat.studies.comparing import compare as compare
     from rfusat.studies.running import study as study
+    from rfusat.threats.air import BandLimited as BandLimited
+    from rfusat.threats.air import OverTheAir as OverTheAir
+    from rfusat.threats.threat import Threat as Threat
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "BandLimited": "radio.threats",
+    "BandLimited": "threats.air",
     "Dataset": "data.dataset",
-    "OverTheAir": "radio.threats",
-    "Threat": "attacks.threat",
+    "OverTheAir": "threats.air",
+    "Threat": "threats.threat",
     "UserError": "errors",
-    "attack": "attacks.ensemble",
+    "attack": "attacks.encounter",
     "audit": "jobs.auditing",
     "build_model": "models.catalogue",
     "classify": "jobs.deploying",

@@ -38,20 +38,23 @@ class Settings:
     """
 
     def __post_init__(self) -> None:
-        for spec in fields(self):
+        for spec in (spec for spec in fields(self) if spec.metadata):
             value = convert(spec.name, getattr(self, spec.name), spec.type)
             for item in value if isinstance(value, tuple) else [value]:
-                if item is not None and spec.metadata:
+                if item is not None:
                     _check(spec.name, item, spec.metadata)
             object.__setattr__(self, spec.name, value)
 
     @classmethod
     def from_mapping(cls, values: Mapping[str, Any]) -> Self:
-        known = [spec.name for spec in fields(cls)]
         for key in values:
-            if key not in known:
-                raise unknown("setting", key, known)
+            if key not in cls.names():
+                raise unknown("setting", key, cls.names())
         return cls(**values)
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [spec.name for spec in fields(cls)]
 
     def to_mapping(self) -> dict[str, Any]:
         """The fields that have a value, ready for TOML or JSON."""

@@ -24,7 +24,7 @@ def small_msr(tmp_path, monkeypatch):
     monkeypatch.delenv("RFUSAT_DATA", raising=False)
     monkeypatch.setattr("rfusat.training.optimizers.MAX_DEFAULT_EPOCHS", 7)
     monkeypatch.setattr("rfusat.evaluation.audit.SQUARE_QUERIES", 10)
-    monkeypatch.setattr("rfusat.jobs.results.draw_results", lambda *_: None)
+    monkeypatch.setattr("rfusat.jobs.saving.draw_results", lambda *_: None)
     counts = {"train_frames": 200, "validation_frames": 10, "test_frames": 10}
     classes = ["AM-DSB", "BPSK", "QPSK"]
     rfusat.simulate("datasets/msr", backend="numpy", classes=classes, snrs=[10], **counts)

@@ -8,6 +8,7 @@ from torch import nn
 
 import rfusat
 from rfusat.defenses.objective import Defense, Objective
+from rfusat.subjects.network import probe
 from rfusat.training.loop import Trainer
 from rfusat.training.optimizers import Plan
 
@@ -54,13 +55,18 @@ def tone_set(names=("low", "mid", "high"), **options):
     return rfusat.Dataset.from_arrays(*tones(classes=len(names), **options), classes=names)
 
 
+def trainer_of(model, x, plan, threat=None, augment=None, compiled=False, bf16=False, **defense):
+    network = probe(model, x).rounded() if bf16 else probe(model, x)
+    objective = Objective(network, Defense(**defense), threat or rfusat.Threat(), None, compiled)
+    return Trainer(objective, plan, len(x), augment)
+
+
 @cache
 def trained():
     """A compact model trained naturally on tones, and 240 other frames. Leave it unchanged."""
     data = tone_set(per_class=400)
     model = seeded_model(lambda: rfusat.build_model("compact", data.shape, data.classes))
-    objective = Objective(model, Defense(method="natural"), rfusat.Threat())
-    trainer = Trainer(objective, Plan(epochs=4, batch_size=48), len(data.train))
+    trainer = trainer_of(model, data.train.x, Plan(epochs=4, batch_size=48), method="natural")
     for epoch in range(trainer.epochs):
         trainer.train_epoch(epoch, data.train.blocks)
     model.eval().zero_grad()
@@ -85,3 +91,13 @@ def tiny_network(shape, classes):
     return nn.Sequential(
         nn.Flatten(), nn.Linear(size, 32), nn.ReLU(), nn.Dropout(0.1), nn.Linear(32, len(classes))
     )
+
+
+def with_random_norms(model):
+    random = generator()
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+            for values in layer.weight.data, layer.bias.data, layer.running_mean:
+                values.normal_(0, 0.7, generator=random)
+            layer.running_var.uniform_(0.5, 2, generator=random)
+    return model.eval()

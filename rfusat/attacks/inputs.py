@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rfusat.attacks.victim import Victim
+from rfusat.compute.samples import Block
 from rfusat.errors import UserError
-from rfusat.models.classifier import Classifier
 
 
-def checked_inputs(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+def checked_block(x: Any, y: Any, snr: Any = None) -> Block:
     x, y = _as_tensor(x, "x"), _as_tensor(y, "y")
     if not x.is_floating_point():
         raise UserError(f"x must hold real floats, with I and Q as rows; it holds {x.dtype}.")
@@ -22,35 +21,13 @@ def checked_inputs(x: Any, y: Any) -> tuple[Tensor, Tensor]:
             f"y must hold one class index for each of the {len(x)} samples; "
             f"it is {y.dtype} of shape {list(y.shape)}."
         )
-    _refuse_non_finite(x, "holds NaN or infinity. Remove or repair it")
+    refuse_non_finite(x, "holds NaN or infinity. Remove or repair it")
+    if snr is not None:
+        snr = _as_tensor(snr, "snr")
+        if snr.shape != y.shape or not snr.isfinite().all():
+            raise UserError(f"snr must hold one finite value for each of the {len(y)} samples.")
     # Autograd cannot save tensors that were made in inference mode, but can save their copies.
-    return x.clone() if x.is_inference() else x, y.long().clone()
-
-
-def checked_snr(snr: Any, y: Tensor) -> Tensor | None:
-    if snr is None:
-        return None
-    snr = _as_tensor(snr, "snr")
-    if snr.shape != y.shape or not snr.isfinite().all():
-        raise UserError(f"snr must hold one finite value for each of the {len(y)} samples.")
-    return snr
-
-
-def checked_logits(victim: Victim, x: Tensor, y: Tensor) -> Tensor:
-    model = victim.model
-    if isinstance(model, Classifier) and (x.ndim, x.shape[1]) != (
-        len(model.shape) + 1,
-        model.shape[0],
-    ):
-        raise UserError(f"The model takes samples like {model.shape}, not {tuple(x.shape[1:])}.")
-    logits = victim.verdict(x)
-    _refuse_non_finite(logits, "gives logits that are not finite, before any attack")
-    if y.min() < 0 or y.max() >= logits.shape[1]:
-        raise UserError(
-            f"The model has {logits.shape[1]} classes, "
-            f"but the labels run from {int(y.min())} to {int(y.max())}."
-        )
-    return logits
+    return Block(x.clone() if x.is_inference() else x, y.long().clone(), snr)
 
 
 def _as_tensor(values: Any, name: str) -> Tensor:
@@ -62,7 +39,7 @@ def _as_tensor(values: Any, name: str) -> Tensor:
         raise UserError(f"{name} must be a tensor or an array of numbers: {error}") from error
 
 
-def _refuse_non_finite(values: Tensor, problem: str) -> None:
+def refuse_non_finite(values: Tensor, problem: str) -> None:
     bad = ~values.flatten(1).abs().amax(1).isfinite()
     if bad.any():
         raise UserError(f"Frame {int(bad.nonzero()[0])} {problem}.")

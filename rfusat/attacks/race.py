@@ -10,16 +10,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rfusat.attacks.apgd import apgd, random_starts, ranked_rivals
-from rfusat.attacks.losses import margin, pick, targeted_margin, targeted_ratio
+from rfusat.attacks.apgd import apgd, ranked_rivals
+from rfusat.attacks.losses import best_safe, targeted_margin, targeted_ratio
 from rfusat.attacks.search import Search
-from rfusat.attacks.square import square
-from rfusat.attacks.threat import draw
-from rfusat.attacks.victim import Loss
+from rfusat.subjects.subject import Loss
 
 MAX_TARGETS = 23
-# A useful gradient moves the margin many times further than noise does.
-USEFUL_GAIN = 4.0
 
 
 @dataclass(frozen=True)
@@ -55,23 +51,25 @@ _PAIRS_PER_FRAME = 2  # at once, which bounds the memory
 
 def race(search: Search) -> None:
     targets = ranked_rivals(search)[:, :MAX_TARGETS]
-    clean_gaps = pick(search.clean, search.y)[:, None] - search.clean.gather(1, targets)
-    gaps = clean_gaps.clone()
+    gaps = best_safe(search.clean, search.safe)[:, None] - search.clean  # the least so far
+    clean_gaps = gaps.gather(1, targets)
+    is_rival = ~search.safe.gather(1, targets)
+    at_once = max(_PAIRS_PER_FRAME * len(targets), search.attacker.subject.chunk)
 
     def run(*heats: Heat) -> float:
         """Returns the share of the frames that fell."""
         before = search.stands
         for heat in heats:
-            left = torch.where(search.stands[:, None], gaps / clean_gaps, torch.inf).nan_to_num(0)
-            admitted = left <= 1 - heat.share
-            admitted.view(-1)[
-                left.flatten().argsort(stable=True)[: int(heat.places * len(left))]
-            ] = True
-            admitted[:, [rank for rank in heat.seeded if rank < targets.shape[1]]] = True
+            is_open = is_rival & search.stands[:, None]
+            left = (gaps.gather(1, targets) / clean_gaps).nan_to_num(0)
+            admitted = _admitted(heat, left.masked_fill(~is_open, torch.inf)) & is_open
             # The likeliest rivals go first, and spare the frames that they take the others.
-            pairs = (admitted & search.stands[:, None]).T.nonzero()
-            for group in pairs.split(max(_PAIRS_PER_FRAME * len(targets), search.victim.chunk)):
-                _run_heat(search, heat, group[:, 1], group[:, 0], targets, gaps)
+            for pairs in admitted.T.nonzero().split(at_once):
+                rank, frame = pairs[search.stands[pairs[:, 1]]].T
+                tries = search.tries(frame, heat.random_start)
+                climbs = apgd(search, tries, targets[frame, rank], heat.steps, heat.loss)
+                pair = climbs.frame, climbs.target
+                gaps[pair] = gaps[pair].fmin(climbs.best_gap.to(gaps))
         return float((before & ~search.stands).float().mean())
 
     run(OPENING)
@@ -81,28 +79,9 @@ def race(search: Search) -> None:
     run(*FINALS)
 
 
-def _run_heat(
-    search: Search, heat: Heat, frame: Tensor, column: Tensor, targets: Tensor, gaps: Tensor
-) -> None:
-    tries = search.standing(frame, column=column, target=targets[frame, column])
-    if heat.random_start:
-        random_starts(search, tries)
-    if tries := apgd(search, tries, heat.steps, heat.loss):
-        logits = search.victim.logits(tries.x + tries.delta)
-        pair = tries.frame, tries.column
-        gaps[pair] = gaps[pair].fmin(-targeted_margin(logits, tries.y, tries.target).to(gaps))
-
-
-def square_if_masked(search: Search) -> None:
-    """Run Square if the gradient attacks so far have done little better than noise."""
-    tries = search.standing()
-    if not tries:
-        return
-    threat, victim = search.threat, search.victim
-    noise = threat.direction(draw(torch.randn, tries.x, search.generator)) * tries.radius
-    noisy = tries.x + threat.project(noise, tries.x, tries.radius)
-    clean = margin(victim.logits(tries.x), tries.y)
-    by_noise = (margin(victim.logits(noisy), tries.y) - clean).abs()
-    by_gradient = search.margin[tries.frame] - clean
-    if not by_gradient.median() > USEFUL_GAIN * by_noise.median():
-        square(search)
+def _admitted(heat: Heat, left: Tensor) -> Tensor:
+    """[frames, ranks], from the share of each pair's gap that is `left`."""
+    admitted = left <= 1 - heat.share
+    admitted.view(-1)[left.flatten().argsort(stable=True)[: int(heat.places * len(left))]] = True
+    admitted[:, [rank for rank in heat.seeded if rank < left.shape[1]]] = True
+    return admitted

@@ -1,105 +1,148 @@
-"""The bookkeeping that all evaluation attacks share: who still stands, and the best try so far."""
+"""The loop that all evaluation attacks share: who still stands, and the closest call so far."""
 
-from types import SimpleNamespace
-from typing import Self
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
+from rfusat.attacks.attacker import Attacker
 from rfusat.attacks.losses import margin
-from rfusat.attacks.threat import Threat, per_sample
-from rfusat.attacks.victim import Victim
+from rfusat.compute.chunks import padded, padded_size
+from rfusat.compute.replay import Replayer
+from rfusat.compute.samples import either, pick
+
+_STEPS_BETWEEN_READS = 5  # on a GPU, which the host must wait for to read anything
 
 
-class Tries(SimpleNamespace):
-    """Tensors with one row per try: `frame` (its index in the search), `x`, `y`, `radius`, the
-    perturbation `delta`, and whatever else an attack keeps. A frame may have several tries."""
+@dataclass(frozen=True)
+class Tries:
+    """One row per try; a frame may have several. An attack that keeps more adds fields."""
 
-    @classmethod
-    def around(cls, x: Tensor, y: Tensor, radius: Tensor, **more: Tensor) -> Self:
-        return cls(x=x, y=y, radius=per_sample(radius, x), delta=torch.zeros_like(x), **more)
+    frame: Tensor  # its index in the search
+    x: Tensor
+    safe: Tensor
+    radius: Tensor
+    delta: Tensor
+    closest: Tensor  # the perturbation with the highest margin so far
+    margin: Tensor
 
     def __len__(self) -> int:
-        return len(self.x)
+        return len(self.frame)
 
-    def select(self, rows: Tensor) -> Self:
-        index = rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows
-        return type(self)(
-            **{name: kept.index_select(0, index) for name, kept in vars(self).items()}
-        )
+    def each(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return type(self)(*map(change, vars(self).values()))
+
+    def seen(self, logits: Tensor) -> Self:
+        """With note taken of the `logits` at `delta`."""
+        margins = margin(logits, self.safe).to(self.margin)
+        closest = either(margins > self.margin, self.delta, self.closest)
+        return replace(self, closest=closest, margin=margins.fmax(self.margin))
+
+
+T = TypeVar("T", bound=Tries)
 
 
 class Search:
-    """Attacks on one batch of correctly classified frames.
+    """Attacks on frames whose clean answers are safe.
 
-    A frame falls only when the model itself, at full precision, misclassifies a perturbed copy.
-    `adversarial` then holds that copy; for the others it holds the closest call.
+    A frame falls only when the model itself, at full precision, gives a perturbed copy an answer
+    that is not. `adversarial` then holds that copy; for the others it holds the closest call.
     """
 
     def __init__(
-        self,
-        victim: Victim,
-        threat: Threat,
-        x: Tensor,
-        y: Tensor,
-        radius: Tensor,
-        clean: Tensor,
-        generator: Generator,
+        self, attacker: Attacker, x: Tensor, safe: Tensor, radius: Tensor, clean: Tensor
     ) -> None:
-        self.victim, self.threat, self.generator = victim, threat, generator
-        self.x, self.y, self.radius, self.clean = x, y, per_sample(radius, x), clean
-        self.adversarial = x.clone()
-        self.predicted = y.clone()
-        self.closest = torch.zeros_like(x)
-        self.margin = torch.full_like(radius, -torch.inf)
+        self.attacker, self.x, self.safe, self.radius, self.clean = attacker, x, safe, radius, clean
+        self.adversarial, self.predicted = x.clone(), clean.argmax(1)
+        self.closest, self.margin = torch.zeros_like(x), torch.full_like(radius, -torch.inf)
+        self._replayer = Replayer(attacker.generator, attacker.subject.is_replayable)
 
     @property
     def stands(self) -> Tensor:
-        return self.predicted == self.y
+        return pick(self.safe, self.predicted)
 
-    def standing(self, frame: Tensor | None = None, **more: Tensor) -> Tries:
-        """An unperturbed try for each frame, or each in `frame`, that stands and has a budget."""
-        frame = torch.arange(len(self.y), device=self.y.device) if frame is None else frame
-        kept = (self.stands & (self.radius.flatten() > 0))[frame]
-        frame, more = frame[kept], {name: values[kept] for name, values in more.items()}
-        return Tries.around(self.x[frame], self.y[frame], self.radius[frame], frame=frame, **more)
+    def tries(self, frame: Tensor | None = None, random_start: bool = False) -> Tries:
+        """A try for each of `frame`, by default every frame that stands."""
+        frame = self.stands.nonzero()[:, 0] if frame is None else frame
+        x, radius = self.x[frame], self.radius[frame]
+        delta = torch.zeros_like(x)
+        if random_start and len(frame):
+            delta = self.attacker.threat.ball(x, radius).start(self.attacker.generator)
+        unseen = torch.full_like(radius, -torch.inf)
+        return Tries(frame, x, self.safe[frame], radius, delta, delta, unseen)
 
-    def settle(self, tries: Tries, logits: Tensor) -> Tries:
-        """Record the view's `logits` for the tries, and return those whose frame still stands."""
-        margins = margin(logits, tries.y).to(self.margin)
-        closer = (margins > self.margin[tries.frame]).nonzero()[:, 0]
-        rows = self._best_per_frame(closer, tries.frame, margins)
-        self.margin[tries.frame[rows]] = margins[rows]
-        self.closest[tries.frame[rows]] = tries.delta[rows]
-        rows = self._best_per_frame((margins >= 0).nonzero()[:, 0], tries.frame, margins)
+    def run(self, step: Callable[..., T], tries: T, cues: Sequence[Any], *options: Hashable) -> T:
+        """`tries = step(attacker, tries, cue, *options)` for each cue, while any frame stands.
+
+        `step` must be a fixed program, and gets each cue, a number or several, as a tensor. Rows
+        are padded to one of a few sizes, and those of fallen frames run on until the rest fit a
+        smaller one. Returns the tries whose frame stands.
+        """
+        kind, count = type(tries), len(tries)
+        tries = tries.each(lambda column: padded(column, self._padded_size(count)))
+        interval = _STEPS_BETWEEN_READS if self._replayer.records else 1
+        for done, cue in enumerate(torch.tensor(cues).to(self.x), 1):
+            if not count:
+                break
+            inputs = step, self.attacker, kind, options, cue, *vars(tries).values()
+            tries = kind(*self._replayer(_on_columns, *inputs))
+            if done % interval == 0 and self.settle(tries, floor=0):
+                rows = self.stands[tries.frame[:count]].nonzero()[:, 0]
+                if (size := self._padded_size(len(rows))) < len(tries):
+                    tries, count = _rows(tries, padded(rows, size)), len(rows)
+        self.settle(tries)
+        return _rows(tries, self.stands[tries.frame[:count]].nonzero()[:, 0])
+
+    def settle(self, tries: Tries, floor: float = -torch.inf) -> bool:
+        """Keep each frame's closest call from a margin of `floor` up, and judge any that seems to
+        succeed. Returns whether there was one."""
+        closer = (tries.margin > self.margin[tries.frame]) & (tries.margin >= floor)
+        rows = (closer & self.stands[tries.frame]).nonzero()[:, 0]
         if not len(rows):
-            return tries
-        self.judge(tries.frame[rows], tries.delta[rows])
-        return tries.select(self.stands[tries.frame])
+            return False
+        rows = rows[tries.margin[rows].argsort(stable=True)]
+        ranks = torch.arange(len(rows), device=rows.device)
+        best = torch.full_like(self.predicted, -1).scatter_reduce_(
+            0, tries.frame[rows], ranks, "amax"
+        )
+        rows = rows[best[best >= 0]]
+        frame = tries.frame[rows]
+        self.margin[frame], self.closest[frame] = tries.margin[rows], tries.closest[rows]
+        self.judge_closest(frame[self.margin[frame] >= 0])
+        return True
 
-    def judge(self, frame: Tensor, delta: Tensor, project: bool = True) -> None:
-        """Give the model itself one perturbation of each of the standing frames in `frame`."""
-        if not len(frame):
-            return
-        x = self.x[frame]
-        if project:
-            delta = self.threat.project(delta, x, self.radius[frame])
-        received = self.threat.receive(x, delta, self.generator)
-        self.adversarial[frame] = received
-        self.predicted[frame] = decide(self.victim.verdict(received), self.y[frame])
-
-    def judge_closest(self) -> None:
-        """Judge each closest call, which rounding may have put on the wrong side in the view."""
-        frame = (self.stands & (self.margin > -torch.inf)).nonzero()[:, 0]
+    def judge_closest(self, frame: Tensor) -> None:
         self.judge(frame, self.closest[frame])
 
-    def _best_per_frame(self, rows: Tensor, frame: Tensor, margins: Tensor) -> Tensor:
-        rows = rows[margins[rows].argsort(stable=True)]
-        ranks = torch.arange(len(rows), device=rows.device)
-        best = torch.full_like(self.y, -1).scatter_reduce_(0, frame[rows], ranks, "amax")
-        return rows[best[best >= 0]]
+    def judge(self, frame: Tensor, delta: Tensor) -> None:
+        """Give the model itself one perturbation of each of the standing frames in `frame`."""
+        if len(frame):
+            attacker = self.attacker
+            received = attacker.threat.receive(self.x[frame], delta, attacker.generator)
+            self.adversarial[frame] = received
+            self.predicted[frame] = decide(attacker.subject.verdict(received), self.safe[frame])
+
+    def _padded_size(self, count: int) -> int:
+        return padded_size(count, self.attacker.subject.chunk, self._replayer.records)
 
 
-def decide(logits: Tensor, y: Tensor) -> Tensor:
-    """The predicted classes. Logits with a NaN never count as the right answer."""
-    return torch.where(logits.isnan().any(1), (y + 1) % logits.shape[1], logits.argmax(1))
+def decide(logits: Tensor, safe: Tensor) -> Tensor:
+    """The predicted classes. Logits with a NaN never count as a safe answer."""
+    return torch.where(logits.isnan().any(1), safe.int().argmin(1), logits.argmax(1))
+
+
+def _rows(tries: T, rows: Tensor) -> T:
+    return tries.each(lambda column: column.index_select(0, rows))
+
+
+def _on_columns(
+    step: Callable[..., T],
+    attacker: Attacker,
+    kind: type[T],
+    options: tuple[Hashable, ...],
+    cue: Tensor,
+    *columns: Tensor,
+) -> list[Tensor]:
+    return list(vars(step(attacker, kind(*columns), cue, *options)).values())

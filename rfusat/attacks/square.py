@@ -1,70 +1,72 @@
 """Attacks that use no gradients: Square (Andriushchenko et al., 2020) and plain noise."""
 
 from bisect import bisect_left
+from dataclasses import replace
 
 import torch
 from torch import Generator, Tensor
 
+from rfusat.attacks.attacker import Attacker
 from rfusat.attacks.losses import margin
 from rfusat.attacks.search import Search, Tries
-from rfusat.attacks.threat import draw, per_sample, unit
+from rfusat.compute.samples import draw, either, per_sample
 
 FIRST_SHARE = 0.8
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000)
+# A useful gradient moves the margin many times further than noise does.
+USEFUL_GAIN = 4.0
+TRIAL_QUERIES, WORTHWHILE = 100, 0.01  # the share of some frame's gap that a trial must close
 
 
 def square(search: Search, steps: int = 5000) -> None:
-    """Change a random window, and keep the change if it brings a wrong class closer.
+    """Change a random window, and keep the change if it brings a rival closer."""
+    if tries := search.tries():
+        start = search.attacker.threat.ball(tries.x, tries.radius).rim(search.attacker.generator)
+        shares = [FIRST_SHARE / 2 ** bisect_left(HALVINGS, query + 1) for query in range(steps)]
+        search.run(_query, replace(tries, delta=start), shares)
 
-    In ℓ∞ the window is set to ±ε, with one sign per channel. In ℓ2 it gains a random bump.
-    """
-    threat, tries = search.threat, search.standing()
-    if not tries:
+
+def square_if_masked(search: Search) -> None:
+    """Square, if the gradients so far have done little better than noise and a trial pays."""
+    if not (tries := search.tries()):
         return
-    tries.best = threat.direction(draw(torch.randn, tries.x, search.generator)) * tries.radius
-    tries.best_margin = torch.full_like(search.margin[tries.frame], -torch.inf)
-    for query in range(steps):
-        share = FIRST_SHARE / 2 ** bisect_left(HALVINGS, query)
-        proposal = _propose(search, tries, share) if query else tries.best
-        tries.delta = threat.project(proposal, tries.x, tries.radius)
-        logits = search.victim.logits(tries.x + tries.delta)
-        margins = margin(logits, tries.y)
-        # Ties are kept, so that the search drifts across the plateaus of a quantised model.
-        better = margins >= tries.best_margin
-        tries.best_margin = torch.where(better, margins, tries.best_margin)
-        tries.best = torch.where(per_sample(better, tries.x), tries.delta, tries.best)
-        if not (tries := search.settle(tries, logits)):
-            return
+    subject, frame = search.attacker.subject, tries.frame
+    noise = search.attacker.threat.ball(tries.x, tries.radius).rim(search.attacker.generator)
+    clean, noisy = (margin(subject.logits(x), tries.safe) for x in (tries.x, tries.x + noise))
+    reached = search.margin[frame]
+    if (reached - clean).median() > USEFUL_GAIN * (noisy - clean).abs().median():
+        return
+    square(search, TRIAL_QUERIES)
+    if (search.margin[frame] - reached > WORTHWHILE * clean.abs()).any():
+        square(search)
 
 
 def noise(search: Search) -> None:
-    """One draw of Gaussian noise with the budget's full power. It may leave an ℓ∞ ball."""
-    tries = search.standing()
-    if tries:
-        threat, gaussian = search.threat, draw(torch.randn, tries.x, search.generator)
-        direction = threat.direction(gaussian) if threat.norm == "l2" else unit(gaussian)
-        search.judge(tries.frame, direction * tries.radius * threat.reach(tries.x), project=False)
+    """One draw of Gaussian noise with the budget's full power."""
+    if tries := search.tries():
+        ball = search.attacker.threat.ball(tries.x, tries.radius)
+        search.judge(tries.frame, ball.noise(search.attacker.generator))
 
 
-def _propose(search: Search, tries: Tries, share: float) -> Tensor:
-    x, generator = tries.x, search.generator
-    window = _windows(x, share, generator)
-    if search.threat.norm == "l2":
-        bump = unit(draw(torch.randn, x, generator) * window)
-        return torch.addcmul(tries.best, bump, tries.radius * share**0.5)
-    channels = x[(..., *[slice(1)] * (x.ndim - 2))] if x.ndim > 2 else x
-    signs = draw(torch.randn, channels, generator).sign()
-    return torch.where(window, signs * tries.radius, tries.best)
+def _query(attacker: Attacker, before: Tries, share: Tensor) -> Tries:
+    margins = margin(attacker.subject.logits(before.x + before.delta), before.safe)
+    # Ties are kept, so that the search drifts across the plateaus of a quantised model.
+    closest = either(margins >= before.margin, before.delta, before.closest)
+    window = _windows(before.x, share, attacker.generator)
+    ball = attacker.threat.ball(before.x, before.radius)
+    delta = ball.vary(closest, window, share, attacker.generator)
+    highest = before.margin.fmax(margins.to(before.margin))
+    return replace(before, delta=delta, closest=closest, margin=highest)
 
 
-def _windows(x: Tensor, share: float, generator: Generator) -> Tensor:
+def _windows(x: Tensor, share: Tensor, generator: Generator) -> Tensor:
     """One box per sample that covers `share` of the positions, across all channels."""
     axes = range(min(2, x.ndim - 1), x.ndim)
     window = torch.ones((), dtype=torch.bool, device=x.device)
     for axis in axes:
         length = x.shape[axis]
-        side = max(1, round(length * share ** (1 / len(axes))))
-        start = torch.randint(length - side + 1, (len(x),), generator=generator, device=x.device)
+        side = (length * share ** (1 / len(axes))).round().clamp_min(1)
+        start = (draw(torch.rand, x.new_empty(len(x)), generator) * (length - side + 1)).floor()
         positions = torch.arange(length, device=x.device).view(-1, *[1] * (x.ndim - axis - 1))
         offsets = positions - per_sample(start, x)
         window = window & (offsets >= 0) & (offsets < side)

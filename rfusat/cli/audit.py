@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from rfusat.cli.console import print_json, print_table, progress_bars
-from rfusat.cli.options import dataset_option, given, json_option, model_option, settings_options
+from rfusat.cli.options import dataset_option, json_option, model_option, settings_options
 from rfusat.jobs.auditing import audit
-from rfusat.jobs.subjects import Choice
+from rfusat.jobs.trial import Choice
 from rfusat.reports.summary import audit_table
 
 
@@ -21,7 +21,7 @@ from rfusat.reports.summary import audit_table
 def command(run: str | None, as_json: bool, **flags: Any) -> None:
     """Check RUN for masked gradients on 500 frames. The exit status is 1 if it fails."""
     with progress_bars() as progress:
-        result = audit(run, progress=progress, **given(flags))
+        result = audit(run, progress=progress, **flags)
     if as_json:
         print_json(result.to_dict())
     else:

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from rfusat.cli.console import progress_bars
-from rfusat.cli.options import dataset_option, given, json_option, model_option, settings_options
+from rfusat.cli.options import dataset_option, json_option, model_option, settings_options
 from rfusat.cli.results import is_first_rank, print_results
-from rfusat.jobs.evaluating import Request, evaluate_run
+from rfusat.jobs.evaluating import Examination, evaluate_run
 from rfusat.runs.folder import Run
 
 
@@ -16,7 +16,7 @@ from rfusat.runs.folder import Run
 @dataset_option
 @model_option
 @json_option
-@settings_options(Request)
+@settings_options(Examination)
 def command(run: str | None, as_json: bool, **flags: Any) -> None:
     """Measure RUN's natural and robust accuracy, by default under its own threat.
 
@@ -24,6 +24,6 @@ def command(run: str | None, as_json: bool, **flags: Any) -> None:
     --model must return a trained model.
     """
     with progress_bars() as progress:
-        results = evaluate_run(run, progress=progress, **given(flags))
+        results = evaluate_run(run, progress=progress, **flags)
     if is_first_rank():
         print_results(results, Run(run) if run else None, as_json)

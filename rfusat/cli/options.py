@@ -1,6 +1,6 @@
 """Flags that several commands share, and flags generated from a `Settings` class."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, get_args
@@ -22,6 +22,21 @@ model_option = click.option(
     "--model", metavar="MODULE:FACTORY", help="Your own model, for a run that was made with one."
 )
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace what is already there.")
+
+
+class GroupedCommand(click.Command):
+    """Its help lists the flags under the titles of `groups`, and then any others."""
+
+    def __init__(self, *arguments: Any, groups: Mapping[str, Sequence[str]], **options: Any):
+        super().__init__(*arguments, **options)
+        self.groups = groups
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        helps = {str(flag.name): flag.get_help_record(ctx) for flag in self.get_params(ctx)}
+        for title, names in {**self.groups, "Other options": list(helps)}.items():
+            if rows := list(filter(None, (helps.pop(name, None) for name in names))):
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
 
 def settings_options(

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Tensor, nn
+from torch.nn import functional
 
-from rfusat.attacks.losses import cross_entropy, divergence, pick, rivals
-from rfusat.attacks.pgd import ascend
-from rfusat.attacks.search import Tries
-from rfusat.attacks.threat import Threat, draw, unit
-from rfusat.attacks.victim import Loss, Victim
+from rfusat.attacks.attacker import Attacker
+from rfusat.attacks.losses import cross_entropy, divergence, rivals
+from rfusat.compute.samples import draw, pick, unit
 from rfusat.defenses.points import Logits
 from rfusat.models.modes import deterministic
+from rfusat.threats.balls import Ball
 
 FGSM_STEP = 1.25
 TRADES_START = 0.03
@@ -21,29 +21,28 @@ GAT_LATE_SHARE, GAT_LATE_FACTOR = 0.85, 4
 
 @dataclass
 class Step:
-    """What a base knows of one training step."""
+    """What a base knows of one training step. All that varies between steps is a tensor."""
 
     model: nn.Module
-    threat: Threat
-    batch: Tries
-    generator: Generator
+    attacker: Attacker
+    ball: Ball  # around the batch
+    y: Tensor
+    safe: Tensor
     sizes: list[float]  # of a multi-step attack, in radii
     weight: float  # of the base's own regulariser
-    number: int
-    share_done: float
-
-    def ascend(self, victim: Victim, sizes: list[float], loss: Loss, *labels: Tensor) -> Tensor:
-        return ascend(victim, self.threat, self.batch, self.generator, sizes, loss, *labels)
+    number: Tensor
+    share_done: Tensor
+    clean_gradient: Tensor | None = None  # left by an attack that starts from the batch itself
 
     def uniform(self) -> Tensor:
-        return self.threat.start(self.batch.x, self.batch.radius, self.generator)
+        return self.ball.start(self.attacker.generator)
 
-    def start_from(self, pattern: Tensor) -> None:
-        """Start the attack at `pattern` times the budget's amplitude per element."""
-        x, radius = self.batch.x, self.batch.radius
-        self.batch.delta = self.threat.project(
-            pattern * self.threat.amplitude(x, radius), x, radius
-        )
+    def normal(self) -> Tensor:
+        return draw(torch.randn, self.ball.x, self.attacker.generator)
+
+    def scaled(self, pattern: Tensor) -> Tensor:
+        """`pattern` times the budget's amplitude per element."""
+        return self.ball.project(pattern * self.ball.amplitude)
 
 
 @dataclass(frozen=True)
@@ -51,55 +50,55 @@ class Base:
     """`loss` reads the logits at `points`. With `clean_step`, a step of natural training comes
     first. `weight` is the default weight of the regulariser, if there is one."""
 
-    perturb: Callable[[Step, Victim], Tensor] | None
+    perturb: Callable[[Step], Tensor] | None
     loss: Callable[[Step, Logits], Tensor]
     points: tuple[str, ...] = ("clean", "adversarial")
     weight: float = 0.0
     clean_step: bool = False
 
 
-def _pgd(step: Step, victim: Victim) -> Tensor:
-    step.batch.delta = step.uniform()
-    return step.ascend(victim, step.sizes, cross_entropy, step.batch.y)
+def _pgd(step: Step) -> Tensor:
+    return step.attacker.ascend(step.ball, step.uniform(), step.sizes, cross_entropy, step.safe)
 
 
-def _random_fgsm(step: Step, victim: Victim) -> Tensor:
-    step.batch.delta = step.uniform()
-    return step.ascend(victim, [FGSM_STEP], cross_entropy, step.batch.y)
+def _random_fgsm(step: Step) -> Tensor:
+    return step.attacker.ascend(step.ball, step.uniform(), [FGSM_STEP], cross_entropy, step.safe)
 
 
-def _plain_fgsm(step: Step, victim: Victim) -> Tensor:
-    return step.ascend(victim, [1.0], cross_entropy, step.batch.y)
+def _plain_fgsm(step: Step) -> Tensor:
+    zero = torch.zeros_like(step.ball.x)
+    _, step.clean_gradient = step.attacker.gradient(step.ball.x, zero, cross_entropy, step.safe)
+    return step.ball.step(zero, step.clean_gradient, 1.0)
 
 
-def _trades_attack(step: Step, victim: Victim) -> Tensor:
-    step.start_from(TRADES_START * draw(torch.randn, step.batch.x, step.generator))
-    log_p = victim.logits(step.batch.x).log_softmax(1)
-    return step.ascend(victim, step.sizes, lambda z, p: divergence(p, z.log_softmax(1)), log_p)
+def _trades_attack(step: Step) -> Tensor:
+    def shift(z: Tensor, log_p: Tensor) -> Tensor:
+        return divergence(log_p, z.log_softmax(1))
+
+    start = step.scaled(TRADES_START * step.normal())
+    log_p = step.attacker.subject.logits(step.ball.x).log_softmax(1)
+    return step.attacker.ascend(step.ball, start, step.sizes, shift, log_p)
 
 
-def _gat_attack(step: Step, victim: Victim) -> Tensor:
-    step.start_from(draw(torch.randn, step.batch.x, step.generator).sign() / 2)
-    if step.number % 2 == 0:
-        return step.ascend(victim, [1.0], cross_entropy, step.batch.y)
+def _gat_attack(step: Step) -> Tensor:
+    def guided(z: Tensor, safe: Tensor, clean: Tensor) -> Tensor:
+        return cross_entropy(z, safe) + step.number % 2 * _gat_penalty(step, clean, z)
 
-    def guided(z: Tensor, y: Tensor, clean: Tensor) -> Tensor:
-        return cross_entropy(z, y) + _gat_penalty(step, clean, z)
-
-    return step.ascend(victim, [1.0], guided, step.batch.y, victim.logits(step.batch.x))
+    start, clean = step.scaled(step.normal().sign() / 2), step.attacker.subject.logits(step.ball.x)
+    return step.attacker.ascend(step.ball, start, [1.0], guided, step.safe, clean)
 
 
 def _gat_penalty(step: Step, clean: Tensor, adversarial: Tensor) -> Tensor:
-    weight = step.weight * (GAT_LATE_FACTOR if step.share_done >= GAT_LATE_SHARE else 1)
+    weight = step.weight * torch.where(step.share_done >= GAT_LATE_SHARE, GAT_LATE_FACTOR, 1)
     return weight * (adversarial.softmax(1) - clean.softmax(1)).square().sum(1)
 
 
 def _clean_loss(step: Step, z: Logits) -> Tensor:
-    return cross_entropy(z["clean"], step.batch.y)
+    return functional.cross_entropy(z["clean"], step.y, reduction="none")
 
 
 def _adversarial_loss(step: Step, z: Logits) -> Tensor:
-    return cross_entropy(z["adversarial"], step.batch.y)
+    return functional.cross_entropy(z["adversarial"], step.y, reduction="none")
 
 
 def _shift(z: Logits) -> Tensor:
@@ -116,23 +115,23 @@ def _gat_loss(step: Step, z: Logits) -> Tensor:
 
 
 def _mart_loss(step: Step, z: Logits) -> Tensor:
-    y = step.batch.y
-    rival = rivals(z["adversarial"].softmax(1), y).amax(1)
-    doubt = 1 - pick(z["clean"].softmax(1), y)
+    rival = rivals(z["adversarial"].softmax(1), step.safe).amax(1)
+    doubt = 1 - pick(z["clean"].softmax(1), step.y)
     return _adversarial_loss(step, z) - (1.0001 - rival).log() + step.weight * doubt * _shift(z)
 
 
 def _gradalign_loss(step: Step, z: Logits) -> Tensor:
-    nearby = (step.batch.x + step.uniform()).requires_grad_()
+    assert step.clean_gradient is not None
+    nearby = (step.ball.x + step.uniform()).requires_grad_()
     # cuDNN's recurrent layers have no second derivative.
     recurrent = any(isinstance(layer, nn.RNNBase) for layer in step.model.modules())
     # Under running statistics, training would cheat by moving the weights away from them.
     batch_statistics = deterministic(step.model, keep_batch_norm=True)
     with batch_statistics, torch.backends.cudnn.flags(enabled=not recurrent):
-        total = cross_entropy(step.model(nearby), step.batch.y).sum()
+        total = cross_entropy(step.model(nearby), step.safe).sum()
     (second,) = torch.autograd.grad(total, nearby, create_graph=True)
     # Gradients times the radius do not depend on the data's units.
-    first, second = ((g * step.batch.radius).flatten(1) for g in (step.batch.gradient, second))
+    first, second = ((g * step.ball.radius).flatten(1) for g in (step.clean_gradient, second))
     alive = (first.abs().amax(1) > 1e-12) & (second.abs().amax(1) > 1e-12)
     first, second = (unit(torch.where(alive[:, None], g, 1)) for g in (first, second))
     return _adversarial_loss(step, z) + step.weight * alive * (1 - (first * second).sum(1))

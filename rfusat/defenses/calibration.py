@@ -7,14 +7,12 @@ round of attacks gives the robust accuracy of every choice of biases.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rfusat.attacks.ensemble import under_attack
-from rfusat.attacks.losses import pick, rivals, targeted_margin
-from rfusat.attacks.pgd import ascend
-from rfusat.attacks.search import Tries
-from rfusat.attacks.threat import Threat
-from rfusat.attacks.victim import Victim, allows_bf16
+from rfusat.attacks.attacker import Attacker
+from rfusat.attacks.encounter import Encounter
+from rfusat.attacks.losses import best_safe, rivals, targeted_margin
+from rfusat.threats.threat import Threat
 
 STEP_SIZES = (1.0, 1.0, 1.0, 0.5, 0.5, 0.25)
 MAX_RIVALS = 3
@@ -25,35 +23,28 @@ NATURAL_WEIGHT = 2  # most frames are never attacked
 MIN_SAMPLES_PER_CLASS = 50  # fewer would fit the biases to chance
 
 
-def robust_biases(
-    model: nn.Module, x: Tensor, y: Tensor, radius: Tensor, threat: Threat, precision: str = "auto"
-) -> Tensor:
-    """What to add to the logits for the best mix of natural and robust accuracy on `x`."""
-    with under_attack(model, x, y) as batch:
-        x, y, radius = batch.x, batch.y, radius.to(batch.x)
-        victim = Victim(model, x, allows_bf16(precision, threat, x, radius))
-        generator = torch.Generator(x.device).manual_seed(0)
-        clean = rivals(batch.clean - pick(batch.clean, y)[:, None], y)
-        worst = clean.clone()
-        for target in clean.topk(min(MAX_RIVALS, clean.shape[1] - 1)).indices.T:
-            tries = Tries.around(x, y, radius)
-            tries.delta = threat.start(x, tries.radius, generator)
-            delta = ascend(victim, threat, tries, generator, STEP_SIZES, targeted_margin, y, target)
-            gaps = targeted_margin(victim.logits(threat.receive(x, delta, generator)), y, target)
-            worst.scatter_reduce_(1, target[:, None], gaps[:, None], "amax")
+def robust_biases(encounter: Encounter, threat: Threat, precision: str = "auto") -> Tensor:
+    """What to add to the logits for the best mix of natural and robust accuracy."""
+    x, y, safe, radius = encounter.x, encounter.y, encounter.safe(threat), encounter.radius(threat)
+    subject, ball = encounter.searched(threat, radius, precision), threat.ball(x, radius)
+    attacker = Attacker.against(subject, threat, x, seed=0)
+    clean = rivals(encounter.clean - best_safe(encounter.clean, safe)[:, None], safe)
+    worst = clean.clone()
+    for target in clean.topk(min(MAX_RIVALS, subject.classes - 1)).indices.T:
+        x_adv = attacker.perturb(ball, STEP_SIZES, targeted_margin, safe, target)
+        gaps = targeted_margin(subject.logits(x_adv), safe, target)
+        worst.scatter_reduce_(1, target[:, None], gaps[:, None], "amax")
     weights = torch.tensor([NATURAL_WEIGHT, 1.0]).repeat_interleave(len(y))
     return best_biases(torch.cat([clean, worst]).cpu(), y.repeat(2).cpu(), weights)
 
 
 def best_biases(gaps: Tensor, y: Tensor, weights: Tensor | float = 1.0) -> Tensor:
     """Coordinate ascent on the soft count of rows whose `gaps`, z_k - z_y, are all negative."""
-
-    def score(biases: Tensor) -> float:
+    biases, shifts = torch.zeros(gaps.shape[1]), SHIFTS[:, None] / SOFTNESS
+    for k in [*range(len(biases))] * SWEEPS:
+        scaled = (gaps + biases) / SOFTNESS
+        others = scaled.index_fill(1, torch.tensor(k), -torch.inf).logsumexp(1)
         # A softmax shares a tied row among its classes, so that a wide tie gains nothing.
-        lead = biases[y] / SOFTNESS - ((gaps + biases) / SOFTNESS).logsumexp(1)
-        return float((weights * lead.sigmoid()).sum())
-
-    biases = torch.zeros(gaps.shape[1])
-    for axis in torch.eye(len(biases)).repeat(SWEEPS, 1):
-        biases = max(biases + SHIFTS[:, None] * axis, key=score)
+        lead = biases[y] / SOFTNESS + shifts * (y == k) - others.logaddexp(scaled[:, k] + shifts)
+        biases[k] += SHIFTS[(weights * lead.sigmoid()).sum(1).argmax()]
     return biases - biases.mean()

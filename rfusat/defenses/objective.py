@@ -1,24 +1,23 @@
 """The whole training loss: any base, plus any condition and variant, from one forward pass."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 
 import torch
 from torch import Generator, Tensor, nn
 
+from rfusat.attacks.attacker import Attacker
 from rfusat.attacks.losses import divergence
-from rfusat.attacks.search import Tries
-from rfusat.attacks.threat import Threat, lengths
-from rfusat.attacks.victim import Victim
+from rfusat.compute.precision import autocast
+from rfusat.compute.samples import Block, lengths
 from rfusat.defenses.bases import BASES, Step
 from rfusat.defenses.points import NEAR_POINTS, Logits, logits_at
 from rfusat.defenses.ulam import CONDITIONS, RESIDUAL_NORMS, input_scale
 from rfusat.errors import UserError
-from rfusat.models.hardware import chunk_size, mixed_precision
-from rfusat.models.modes import deterministic
 from rfusat.settings import Settings, setting
+from rfusat.subjects.network import Network
+from rfusat.threats.threat import Threat
 
 ATTACK_REACH = 2.5  # radii that a multi-step attack can travel
 CONSISTENCY_TEMPERATURE = 0.5
@@ -69,44 +68,41 @@ class Objective(nn.Module):
 
     def __init__(
         self,
-        model: nn.Module,
+        network: Network,
         defense: Defense,
         threat: Threat,
         scale: float | None = None,
-        bf16: bool = False,
         compiled: bool = False,
     ) -> None:
         super().__init__()
-        self.model, self.defense, self.threat = model, defense, threat
-        self.scale, self.bf16 = scale, bf16
+        self.network, self.model = network, network.model
+        self.defense, self.threat, self.scale = defense, threat, scale
+        self.safe = threat.goal.safe(network.classes).to(network.probes.device)
         self.base = BASES[defense.method]
         self.condition = CONDITIONS.get(str(defense.ulam))
         self.points = {*self.base.points, *(NEAR_POINTS if defense.auxiliary else ())}
-        self.passes = _compile(model) if compiled else None
-        self.chunk = 0
+        self.passes = torch.compile(self.model.__call__, dynamic=False) if compiled else None
 
-    def begin(
-        self, batch: Tries, generator: Generator, number: int = 0, share_done: float = 0.0
-    ) -> Step:
+    def begin(self, batch: Block, generator: Generator, number: Tensor, share_done: Tensor) -> Step:
         steps, size = self.defense.attack_steps, self.defense.attack_step_size
         sizes = [ATTACK_REACH / steps if size is None else size] * steps
         weight = self.defense.method_weight
         weight = self.base.weight if weight is None else weight
-        return Step(self.model, self.threat, batch, generator, sizes, weight, number, share_done)
+        attacker = Attacker(self.network, self.threat, generator)
+        ball = self.threat.ball(batch.x, self.threat.radius(batch.x, batch.snr))
+        labels = batch.y, self.safe[batch.y]
+        return Step(self.model, attacker, ball, *labels, sizes, weight, number, share_done)
 
     @torch.no_grad()
     def perturb(self, step: Step) -> Tensor:
         """The adversarial input of the base method."""
-        x = step.batch.x
         if self.base.perturb is None:
-            return x
-        self.chunk = self.chunk or chunk_size(self.model, x)
-        with deterministic(self.model):
-            delta = self.base.perturb(step, Victim(self.model, x, self.bf16, chunk=self.chunk))
-        return self.threat.receive(x, delta, step.generator)
+            return step.ball.x
+        self.network.refreshed()
+        return self.threat.receive(step.ball.x, self.base.perturb(step), step.attacker.generator)
 
     def forward(self, step: Step, x_adv: Tensor, clean_only: bool = False) -> Tensor:
-        x, defense = step.batch.x, self.defense
+        x, defense = step.ball.x, self.defense
         pair = x, x_adv, input_scale(x, self.scale)
         base, points = (BASES["natural"], {"clean"}) if clean_only else (self.base, self.points)
         counts = dict.fromkeys(points, len(x))
@@ -116,7 +112,7 @@ class Objective(nn.Module):
             counts = dict.fromkeys(self.condition.points, sampled) | counts
         # Separate dropout masks would make f a different function at each point.
         dropout = clean_only or not (self.condition or defense.auxiliary)
-        with mixed_precision(self.model, x, self.bf16):
+        with autocast(x, self.network.bf16):
             z = logits_at(counts, self.model, *pair, dropout, self.passes)
             loss = base.loss(step, z).mean()
         if clean_only:
@@ -142,9 +138,3 @@ def _jensen_shannon(first: Tensor, second: Tensor) -> Tensor:
     log_p, log_q = ((z / CONSISTENCY_TEMPERATURE).log_softmax(1) for z in (first, second))
     log_mean = torch.logaddexp(log_p, log_q) - math.log(2)
     return (divergence(log_p, log_mean) + divergence(log_q, log_mean)) / 2
-
-
-def _compile(model: nn.Module) -> Callable[[Tensor], Tensor]:
-    on_gpu = next(model.parameters()).is_cuda
-    compiled = torch.compile(model, mode="reduce-overhead" if on_gpu else None, dynamic=False)
-    return lambda x: compiled(x).clone()  # a CUDA graph reuses its output buffer

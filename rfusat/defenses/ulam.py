@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
-from rfusat.attacks.threat import lengths
+from rfusat.compute.devices import to_model
+from rfusat.compute.samples import lengths
 from rfusat.defenses.points import Logits, logits_at
 from rfusat.errors import UserError, choose
-from rfusat.models.hardware import to_model
 from rfusat.models.normalization import mean_power
 
 RESIDUAL_NORMS = {"l2": 2.0, "linf": torch.inf}

@@ -1,49 +1,38 @@
 """Natural and robust accuracy: overall, by SNR and by class."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rfusat.attacks.ensemble import Attack, under_attack
-from rfusat.attacks.inputs import checked_inputs, checked_snr
-from rfusat.attacks.threat import Threat
-from rfusat.evaluation.ranks import ALONE, Ranks
+from rfusat.attacks.catalogue import Attack
+from rfusat.attacks.encounter import Encounter, meet
+from rfusat.compute.ranks import ALONE, Ranks
+from rfusat.compute.samples import each_column, pick
 from rfusat.progress import Progress, silent
+from rfusat.subjects.subject import Subject
+from rfusat.threats.threat import Threat
 
 MAX_SNR_LEVELS = 64
-# Whether each threat of a list holds the one before it, or lies within it.
-Nesting = Literal["growing", "shrinking"] | None
-
-
-class Block(NamedTuple):
-    """Samples that fit in memory together."""
-
-    x: Tensor
-    y: Tensor
-    snr: Tensor | None = None
-
-
-def each_column(block: Any, change: Callable[[Tensor], Tensor]) -> Block:
-    """`change` applied to the `x`, `y` and `snr` of anything that has them."""
-    return Block(change(block.x), change(block.y), None if block.snr is None else change(block.snr))
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What happened to each frame. One is robust only if it is classified correctly both clean
-    and under every attack; `stood` marks who still was after each member of the ensemble."""
+    """One row per frame. A frame is robust only if its answer is right, or safe under another
+    goal, both clean and under every attack."""
 
     threat: Threat
     attack: Attack
-    y: Tensor = field(repr=False)
-    snr: Tensor | None = field(repr=False)
-    clean: Tensor = field(repr=False)
-    attacked: Tensor = field(repr=False)
-    stood: dict[str, Tensor] = field(repr=False)
+    y: Tensor
+    snr: Tensor | None
+    psr: Tensor  # what the budget amounts to, in dB
+    clean: Tensor  # the predicted classes
+    attacked: Tensor
+    right: Tensor  # whether the clean answer is
+    stood: dict[str, Tensor]  # after each member of the attack
 
     def __repr__(self) -> str:
         return (
@@ -56,12 +45,16 @@ class Evaluation:
         return len(self.y)
 
     @property
+    def stands(self) -> Tensor:
+        return list(self.stood.values())[-1]
+
+    @property
     def natural(self) -> float:
-        return int((self.clean == self.y).sum()) / self.frames
+        return int(self.right.sum()) / self.frames
 
     @property
     def robust(self) -> float:
-        return int((self.attacked == self.y).sum()) / self.frames
+        return int(self.stands.sum()) / self.frames
 
     @property
     def after(self) -> dict[str, float]:
@@ -106,18 +99,19 @@ class Evaluation:
 
     def until(self, member: str) -> "Evaluation":
         """The evaluation as it stood after one member of the attack."""
-        return replace(self, attacked=torch.where(self.stood[member], self.y, self.attacked))
+        stood = self.stood[member]
+        return replace(self, attacked=self.clean.where(stood, self.attacked), stood={member: stood})
 
     def _by(self, key: str, groups: Tensor) -> list[dict[str, Any]]:
         values, group, counts = groups.unique(return_inverse=True, return_counts=True)
         natural, robust = (
-            (group.bincount((said == self.y).double()) / counts).tolist()
-            for said in (self.clean, self.attacked)
+            (group.bincount(mask.double()) / counts).tolist() for mask in (self.right, self.stands)
         )
         rows = zip(values.tolist(), counts.tolist(), natural, robust, strict=True)
         return [dict(zip((key, "frames", "natural", "robust"), row, strict=True)) for row in rows]
 
 
+@torch.inference_mode(False)
 def evaluate(
     model: nn.Module,
     x: Tensor,
@@ -131,64 +125,57 @@ def evaluate(
 ) -> Evaluation:
     """Attack `model` on every sample of `x`. `options` are those of `attack`."""
     how = Attack.from_mapping({"method": method, **options})
-    x, y = checked_inputs(x, y)
-    block = Block(x, y, checked_snr(snr, y))
-    return measure(model, [block], [threat or Threat()], how, progress=progress)[0]
+    return _evaluation(meet(model, x, y, snr), threat or Threat(), how, None, progress)
 
 
 def measure(
-    model: nn.Module,
+    subject: Subject,
     blocks: Iterable[Any],
     threats: Sequence[Threat],
     how: Attack,
-    nesting: Nesting = None,
+    growing: bool = False,
     ranks: Ranks = ALONE,
     progress: Progress = silent,
 ) -> list[Evaluation]:
     """One evaluation per threat, over `Block`s that the ranks divide among them.
 
-    With growing threats, a frame that fell is not attacked again. With shrinking ones, a frame
-    that stood meets only the attack's first member.
+    If each threat holds the one before it, as in a `growing` list, a frame that fell stays down.
     """
-    parts = []
+    found: list[list[Evaluation]] = [[] for _ in threats]
     for block in blocks:
-        own = each_column(block, ranks.share)
+        own, parts = each_column(block, ranks.share), list[Evaluation]()
         if len(own.y):
-            parts.append(_measure_block(model, own, threats, how, nesting, progress))
-    parts = [part for gathered in ranks.gather(parts) for part in gathered]
-    return [_joined(pieces) for pieces in zip(*parts, strict=True)]
+            encounter = Encounter(subject, own)
+            for threat in threats:
+                earlier = parts[-1] if growing and parts else None
+                parts.append(_evaluation(encounter, threat, how, earlier, progress))
+        for gathered in filter(None, ranks.gather(parts)):
+            for pieces, part in zip(found, gathered, strict=True):
+                pieces.append(part)
+    return list(map(_joined, found))
 
 
-def _measure_block(
-    model: nn.Module,
-    block: Block,
-    threats: Sequence[Threat],
+def _evaluation(
+    encounter: Encounter,
+    threat: Threat,
     how: Attack,
-    nesting: Nesting,
+    earlier: Evaluation | None,
     progress: Progress,
-) -> list[Evaluation]:
-    results: list[Evaluation] = []
-    snr = None if block.snr is None else block.snr.cpu()
-    with under_attack(model, block.x, block.y) as batch:
-        y, clean = batch.y.cpu(), batch.predicted.cpu()
-        for threat in threats:
-            earlier = results[-1].attacked if nesting == "growing" and results else clean
-            among = earlier == y
-            radius = threat.radius(batch.x, snr)
-            if nesting == "shrinking" and results:
-                doubtful = (results[-1].attacked != y).to(batch.y.device)
-                outcome = batch.attack_doubtful(threat, radius, how, doubtful, progress)
-            else:
-                outcome = batch.attack(threat, radius, how, among.to(batch.y.device), progress)
-            attacked = torch.where(among, outcome.predicted.cpu(), earlier)
-            stood = {name: mask.cpu() & among for name, mask in outcome.stood.items()}
-            results.append(Evaluation(threat, how, y, snr, clean, attacked, stood))
-    return results
+) -> Evaluation:
+    x, y, snr = encounter.x, encounter.y.cpu(), encounter.snr
+    right = pick(encounter.safe(threat), encounter.predicted).cpu()
+    clean = encounter.predicted.cpu()
+    among, before = (earlier.stands, earlier.attacked) if earlier else (right, clean)
+    outcome = encounter.attack(threat, how, among=among.to(x.device), progress=progress)
+    attacked = torch.where(among, outcome.predicted.cpu(), before)
+    stood = {name: mask.cpu() & among for name, mask in outcome.stood.items()}
+    psr, snr = threat.implied_psr(x, snr).cpu(), None if snr is None else snr.cpu()
+    return Evaluation(threat, how, y, snr, psr, clean, attacked, right, stood)
 
 
 def _joined(parts: Sequence[Evaluation]) -> Evaluation:
     first = parts[0]
-    names = [name for name in ("y", "snr", "clean", "attacked") if getattr(first, name) is not None]
+    names = [name for name, value in vars(first).items() if torch.is_tensor(value)]
     columns: dict[str, Any] = {n: torch.cat([getattr(part, n) for part in parts]) for n in names}
     stood = {name: torch.cat([part.stood[name] for part in parts]) for name in first.stood}
     return replace(first, stood=stood, **columns)

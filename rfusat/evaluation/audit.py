@@ -4,15 +4,15 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
-from rfusat.attacks.ensemble import Attack, Batch, under_attack
+from rfusat.attacks.catalogue import Attack
+from rfusat.attacks.encounter import Encounter
 from rfusat.attacks.losses import cross_entropy
-from rfusat.attacks.threat import Threat
-from rfusat.attacks.victim import Victim
+from rfusat.compute.samples import pick
 from rfusat.errors import UserError
-from rfusat.evaluation.transfer import accuracy_on, transferred
 from rfusat.progress import Progress, silent
+from rfusat.subjects.network import Network
+from rfusat.threats.threat import Threat
 
 TOLERANCE = 0.02  # by which a weaker attack may win by chance
 MAX_DEAD_SHARE = 0.1
@@ -64,67 +64,59 @@ class Audit:
         }
 
 
-def audit_model(
-    model: nn.Module,
-    x: Tensor,
-    y: Tensor,
+def audit_network(
+    network: Network,
+    frames: Any,
     threat: Threat,
-    snr: Tensor | None = None,
-    surrogate: tuple[nn.Module, Tensor] | None = None,
+    surrogate: Encounter | None = None,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Audit:
-    """Look for each sign. `surrogate` is another model, with its own labels for `x`."""
-    with under_attack(model, x, y) as batch:
-        natural = float((batch.predicted == batch.y).double().mean())
-        if natural == 0:
-            raise UserError("The model gets every frame wrong, so there is nothing to audit.")
-        # Attack the outputs as they are, as a plain gradient attack would.
-        naive = replace(batch, probabilities=False)
-        radius = threat.radius(batch.x, snr)
+    """Look for each sign on a block of `frames`. `surrogate` is another model on the same ones."""
+    # Attack the outputs as they are, as a plain gradient attack would.
+    naive = Encounter(replace(network, probabilities=False), frames)
+    natural = naive.accuracy_on(naive.x, threat)
+    if natural == 0:
+        raise UserError("The model gets every frame wrong, so there is nothing to audit.")
 
-        def accuracy(method: str, radius: Tensor = radius, steps: int | None = None) -> float:
-            how = Attack(method, steps, seed=seed, precision="float32")
-            outcome = naive.attack(threat, radius, how, progress=progress)
-            return float((outcome.predicted == batch.y).double().mean())
+    def accuracy(method: str, threat: Threat = threat, steps: int | None = None) -> float:
+        how = Attack(method, steps, seed=seed, precision="float32")
+        return float(naive.attack(threat, how, progress=progress).stands.double().mean())
 
-        pgd = accuracy("pgd")
-        checks = [_repeatable(batch), _logits(batch), _gradients(batch)]
-        checks.append(_no_stronger("many steps beat one", "FGSM", accuracy("fgsm"), pgd))
-        # Cross-entropy alone trails a margin loss even on honest models, and Square ascends one.
-        white_box = min(pgd, accuracy("margin"))
-        square = accuracy("square", steps=SQUARE_QUERIES)
-        checks.append(_no_stronger("white-box beats black-box", "Square", square, white_box))
-        if surrogate:
-            x_adv = transferred(surrogate[0], batch.x, surrogate[1], radius, threat, seed)
-            transfer = accuracy_on(batch, x_adv)
-            checks.append(_no_stronger("white-box beats transfer", "transfer", transfer, white_box))
-        left = accuracy("pgd", threat.radius_at(batch.x, HUGE_PSR), steps=50)
-        finding = f"PGD-50 leaves {left:.1%} at a PSR of {HUGE_PSR:+g} dB"
-        passed = left <= MAX_ACCURACY_AT_HUGE_PSR
-        checks.append(Check("a huge budget fools every frame", passed, finding, {"robust": left}))
-        return Audit(threat, len(batch.y), natural, checks)
+    pgd = accuracy("pgd")
+    checks = [_repeatable(naive), _logits(network), _gradients(naive, threat)]
+    checks.append(_no_stronger("many steps beat one", "FGSM", accuracy("fgsm"), pgd))
+    # Cross-entropy alone trails a margin loss even on honest models, and Square ascends one.
+    white_box = min(pgd, accuracy("margin"))
+    square = accuracy("square", steps=SQUARE_QUERIES)
+    checks.append(_no_stronger("white-box beats black-box", "Square", square, white_box))
+    if surrogate:
+        transfer = naive.accuracy_on(surrogate.last_iterate(threat, seed), threat)
+        checks.append(_no_stronger("white-box beats transfer", "transfer", transfer, white_box))
+    left = accuracy("pgd", threat.resized("psr", HUGE_PSR), steps=50)
+    finding = f"PGD-50 leaves {left:.1%} at a PSR of {HUGE_PSR:+g} dB"
+    passed = left <= MAX_ACCURACY_AT_HUGE_PSR
+    checks.append(Check("a huge budget fools every frame", passed, finding, {"robust": left}))
+    return Audit(threat, len(naive.y), natural, checks)
 
 
-def _repeatable(batch: Batch) -> Check:
-    victim = Victim(batch.model, batch.x)
-    first, second = victim.verdict(batch.x), victim.verdict(batch.x)
-    variation = float((first - second).norm() / first.norm().clamp_min(1e-30))
+def _repeatable(naive: Encounter) -> Check:
+    change = naive.subject.verdict(naive.x) - naive.clean
+    variation = float(change.norm() / naive.clean.norm().clamp_min(1e-30))
     finding = f"two calls differ by {variation:.2%} of the outputs"
     return Check("outputs repeat", variation <= MAX_VARIATION, finding, {"variation": variation})
 
 
-def _logits(batch: Batch) -> Check:
-    finding = "they are " + ("" if batch.probabilities else "not ") + "probabilities"
-    figures = {"probabilities": float(batch.probabilities)}
-    return Check("outputs are logits", not batch.probabilities, finding, figures)
+def _logits(network: Network) -> Check:
+    finding = "they are " + ("" if network.probabilities else "not ") + "probabilities"
+    figures = {"probabilities": float(network.probabilities)}
+    return Check("outputs are logits", not network.probabilities, finding, figures)
 
 
-def _gradients(batch: Batch) -> Check:
-    right = batch.predicted == batch.y
-    _, gradient = Victim(batch.model, batch.x).gradient(
-        batch.x[right], cross_entropy, batch.y[right]
-    )
+def _gradients(naive: Encounter, threat: Threat) -> Check:
+    safe = naive.safe(threat)
+    right = pick(safe, naive.predicted)
+    _, gradient = naive.subject.gradient(naive.x[right], cross_entropy, safe[right])
     peak = gradient.flatten(1).abs().amax(1)
     dead = float(((peak == 0) | ~torch.isfinite(peak)).double().mean())
     finding = f"zero or not finite on {dead:.1%} of the correct frames"

@@ -4,15 +4,10 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
-from rfusat.attacks.ensemble import under_attack
-from rfusat.attacks.pgd import last_iterate
-from rfusat.attacks.threat import Threat
-from rfusat.attacks.victim import Victim
+from rfusat.attacks.encounter import Encounter
 from rfusat.defenses.points import FAR_POINTS, NEAR_POINTS
 from rfusat.defenses.ulam import CONDITIONS, input_scale
+from rfusat.threats.threat import Threat
 
 History = Sequence[Mapping[str, float]]
 FINAL_EPOCHS = 5
@@ -47,20 +42,10 @@ def collapse(history: History, by: str) -> dict[str, float] | None:
 
 
 def ulam_residuals(
-    model: nn.Module,
-    x: Tensor,
-    y: Tensor,
-    radius: Tensor,
-    threat: Threat,
-    scale: float | None,
-    norm: str,
+    encounter: Encounter, threat: Threat, scale: float | None, norm: str
 ) -> dict[str, float]:
     """Each condition's mean residual between the inputs and their PGD-20 copies."""
-    with under_attack(model, x, y) as batch:
-        victim, generator = Victim(model, batch.x), torch.Generator(batch.x.device).manual_seed(0)
-        x_adv = last_iterate(victim, threat, batch.x, batch.y, radius.to(batch.x), generator)
-        pair = batch.x, x_adv, input_scale(batch.x, scale)
-        z = {
-            name: victim.logits(point(*pair)) for name, point in (NEAR_POINTS | FAR_POINTS).items()
-        }
-        return {name: float(c.penalty(z, *pair, norm).mean()) for name, c in CONDITIONS.items()}
+    pair = encounter.x, encounter.last_iterate(threat), input_scale(encounter.x, scale)
+    points = NEAR_POINTS | FAR_POINTS
+    z = {name: encounter.subject.logits(point(*pair)) for name, point in points.items()}
+    return {name: float(c.penalty(z, *pair, norm).mean()) for name, c in CONDITIONS.items()}

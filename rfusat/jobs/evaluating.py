@@ -2,37 +2,44 @@
 
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from rfusat.attacks.ensemble import ATTACKS, Attack
-from rfusat.attacks.threat import BUDGETS
+from rfusat.attacks.catalogue import ATTACKS, Attack
+from rfusat.attacks.encounter import Encounter
+from rfusat.compute.devices import pick_device
+from rfusat.compute.ranks import join_ranks
 from rfusat.data.dataset import Dataset
-from rfusat.data.matching import class_map
+from rfusat.data.matching import class_map, relabel
 from rfusat.errors import UserError
-from rfusat.evaluation.ranks import join_ranks
-from rfusat.jobs.ladder import ladder
-from rfusat.jobs.results import Trial, save_results, saving
-from rfusat.jobs.subjects import Choice, Data, Subject, check_fit, inherited, open_subject
+from rfusat.evaluation.ladder import FITTING_FRAMES, MAX_FRAMES, Ladder, climb
+from rfusat.jobs.saving import save_results, saving
+from rfusat.jobs.trial import Choice, Data, Trial, fitted, open_trial
 from rfusat.models.catalogue import describe
-from rfusat.models.hardware import pick_device
 from rfusat.progress import Progress, silent
-from rfusat.runs.domain import THREAT_SETTINGS, domain_of
+from rfusat.runs.domain import ThreatChoice, domain_of
 from rfusat.runs.folder import Run, load_model
+from rfusat.runs.resolving import given, inherited
 from rfusat.runs.tensors import fingerprint
 from rfusat.settings import convert, setting
+from rfusat.threats.budget import BUDGETS
+from rfusat.threats.threat import Threat
 
 
 @dataclass(frozen=True)
-class Request(Choice):
+class Examination(Choice):
     attack: str = setting("auto", "The attack.", choices=ATTACKS)
     steps: int | None = setting(None, "Steps or queries of its first member.", low=1, high=1e6)
     step_size: float | None = setting(None, "PGD's step in radii. Default: 1/4.", low=0)
     minimal: bool = setting(False, "Also find each frame's minimal PSR.")
     ladder: bool = setting(False, "Also run the ladder of attackers, from noise to white-box.")
     transfer_from: str | None = setting(None, "Another run, for the ladder's transfer attack.")
+
+    @property
+    def how(self) -> Attack:
+        return Attack(self.attack, self.steps, self.step_size, self.seed, self.precision)
 
 
 def evaluate_run(
@@ -48,54 +55,46 @@ def evaluate_run(
     A list of budgets adds a `curve`, and leaves the main figures at the run's own budget. Without
     a run, `model` is a trained model of your own, and nothing is saved.
     """
-    folder = None if run is None else Run(run)
-    flags = {name: value for name, value in settings.items() if value is not None}
-    sweeps = _take_sweeps(single := dict(flags))
-    request = Request.from_mapping(inherited(folder, single, dataset is None))
-    how = Attack(request.attack, request.steps, request.step_size, request.seed, request.precision)
+    folder, flags = None if run is None else Run(run), given(settings)
+    recipe, sweeps = folder.recipe if folder else None, _take_sweeps(single := dict(flags))
+    # The first holds the main figures, and the others the curve.
+    changes = [{}, *({unit: size} for unit in sweeps for size in sorted(set(sweeps[unit])))]
+    asked, *points = (
+        Examination.from_mapping(inherited(recipe, single | change, dataset is None))
+        for change in changes
+    )
+    how = asked.how
     # A run's step size was chosen for its own threat and number of steps.
-    if folder and not flags.keys() & {*THREAT_SETTINGS, "steps", "step_size"}:
-        size = folder.recipe.test_attack(request.attack).step_size
-        how = Attack(request.attack, None, size, request.seed, request.precision)
-    with join_ranks(pick_device(request.device)) as (ranks, device):
+    if recipe and not flags.keys() & {*ThreatChoice.names(), "steps", "step_size"}:
+        how = replace(how, step_size=recipe.test_attack(asked.attack).step_size)
+    with join_ranks(pick_device(asked.device)) as (ranks, device):
         progress = progress if ranks.is_first else silent
         with ranks.first_before_others():
-            subject = open_subject(folder, model, dataset, request, device, progress)
-        threat, data = subject.threat, subject.dataset
-        source = _check_extras(subject, request, sweeps, device)
-        trial = Trial(
-            subject.model,
-            subject.classes,
-            data,
-            request.split,
-            subject.frames,
-            how,
-            ranks,
-            progress,
-        )
-        results: dict[str, Any] = trial.results(threat) | {"left_out": subject.left_out}
-        for unit, sizes in sweeps.items():
-            resized = Request.from_mapping(inherited(folder, single | {unit: sizes[0]}, False))
-            swept = domain_of(data).threat_for(resized)
-            results["curve"] = trial.curve(swept, unit, sizes) | {"norm": swept.norm}
-    if not ranks.is_first:
-        return results
-    if request.minimal:
-        results["minimal_psr"] = trial.minimal(threat)
-    if request.ladder or source:
-        results["ladder"] = ladder(trial, threat, request.band, source)
-    if folder:
-        results["command"] = _command(folder, dataset, model, flags)
-        identity = request.to_mapping() | sweeps | {"data": data.hash, "device": device.type}
-        identity |= {"model": fingerprint(subject.model), "data_dir": None}
-        identity |= {"factory": model} if isinstance(model, str) else {}
-        sizes_label = "-".join(f"{unit}{size:g}" for unit, size in threat.budgets().items())
-        label = f"{request.split}-{threat.norm}-{sizes_label}-{request.attack}"
-        place, results["folder"] = folder.evaluation_folder(label, identity), None
-        with saving("evaluation", progress):
-            save_results(results | {"folder": str(place)}, place, folder)
-            results["folder"] = str(place)
-    return results
+            trial = open_trial(folder, model, dataset, asked, device, progress)
+        trial = replace(trial, ranks=ranks)
+        threat, *swept = map(domain_of(trial.dataset).threat_for, (asked, *points))
+        source = _check_extras(trial, asked, threat)
+        results = trial.results(threat, how)
+        if swept:
+            results = replace(results, curve=trial.measure(swept, how, how.is_monotone(threat)))
+    if ranks.is_first and asked.minimal:
+        results = replace(results, minimal_psr=trial.minimal_psr(threat, how))
+    if ranks.is_first and (asked.ladder or source):
+        results = replace(results, ladder=_ladder(trial, asked, threat, source))
+    if not (folder and ranks.is_first):
+        return results.document()
+    results = replace(results, command=_command(folder, dataset, model, flags))
+    identity = asked.to_mapping() | sweeps | {"data": trial.dataset.hash, "device": device.type}
+    identity |= {"model": fingerprint(trial.network.model), "data_dir": None}
+    identity |= {"factory": model} if isinstance(model, str) else {}
+    ((unit, size),) = threat.budgets().items()
+    label = f"{asked.split}-{threat.norm}-{unit}{size:g}-{asked.attack}"
+    place = folder.evaluation_folder(label, identity)
+    document = results.document() | {"folder": str(place)}
+    with saving("evaluation", progress):
+        save_results(results, document, place, folder)
+        return document
+    return document | {"folder": None}
 
 
 def _take_sweeps(flags: dict[str, Any]) -> dict[str, tuple[float, ...]]:
@@ -107,26 +106,28 @@ def _take_sweeps(flags: dict[str, Any]) -> dict[str, tuple[float, ...]]:
     return {unit: sizes for unit, sizes in budgets.items() if len(sizes) > 1}
 
 
-def _check_extras(
-    subject: Subject, request: Request, sweeps: dict[str, tuple[float, ...]], device: Any
-) -> tuple[nn.Module, Tensor] | None:
+def _check_extras(trial: Trial, asked: Examination, threat: Threat) -> Encounter | None:
     """Refuse before any attack what would fail after it. Returns the model to transfer from."""
-    domain = domain_of(subject.dataset)
-    for unit, sizes in sweeps.items():
-        for size in sizes:
-            domain.threat_for(Request.from_mapping({unit: size}))
-    if (request.ladder or request.transfer_from) and not domain.is_radio:
+    if (asked.ladder or asked.transfer_from) and not domain_of(trial.dataset).is_radio:
         raise UserError("The ladder of attackers needs I/Q data.")
-    if request.minimal and subject.threat.draws:
+    if asked.minimal and not threat.channel.is_known:
         raise UserError("A frame has no minimal PSR against a random channel.")
-    if not request.transfer_from:
+    if not asked.transfer_from:
         return None
-    source, known = load_model(request.transfer_from), Run(request.transfer_from).card.classes
-    labels = class_map(subject.classes, known)
-    if (labels[subject.frames.y] < 0).any():
-        raise UserError(f"{request.transfer_from} lacks some classes. Select with --classes.")
-    check_fit(source.to(device), subject.frames, len(known))
-    return source, labels
+    known, frames = Run(asked.transfer_from).card.classes, trial.frames.sample(MAX_FRAMES)
+    labels = class_map(trial.classes, known)[frames.y]
+    if (labels < 0).any():
+        raise UserError(f"{asked.transfer_from} lacks some classes. Select with --classes.")
+    source = load_model(asked.transfer_from).to(trial.network.probes.device)
+    return Encounter(fitted(source, frames, known), replace(frames, y=labels))
+
+
+def _ladder(trial: Trial, asked: Examination, threat: Threat, source: Encounter | None) -> Ladder:
+    train, _ = relabel(trial.dataset.train, trial.dataset.classes, trial.classes)
+    tested = Encounter(trial.network, trial.frames.sample(MAX_FRAMES))
+    fitting = Encounter(trial.network, train.sample(FITTING_FRAMES))
+    limits = domain_of(trial.dataset).limits(asked)
+    return climb(tested, fitting, source, threat, limits, asked.how, trial.progress)
 
 
 def _command(run: Run, dataset: Data | None, model: object, flags: dict[str, Any]) -> str:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from rfusat.attacks.threat import Threat
 from rfusat.data.dataset import Dataset, Split
 from rfusat.data.overlap import find_relations
 from rfusat.reports.gallery import Exhibit, draw_images, draw_signals
 from rfusat.runs.domain import domain_of
+from rfusat.threats.threat import Threat
 
 _MEASURED_VALUES = 4_000_000  # in the sample behind the scale and the budget
 _COMPARED_VALUES = 8_000_000  # of each split of a set on disk

@@ -1,1 +1,1 @@
-"""Networks that take raw input, and the fast view that attacks run on."""
+"""Networks that take raw input."""

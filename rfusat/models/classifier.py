@@ -6,6 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from rfusat.compute.precision import autocast, has_bf16
+
+# Shorter inputs shrink to one position before a strided convolution, and oneDNN's bf16 weight
+# gradient is then uninitialised memory.
+_SHORTEST_BF16_SIDE = 16
+
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -49,8 +55,14 @@ class Classifier(nn.Module):
         x = x.flatten(1).reshape(x.shape)
         features = self.body(as_planes(self.normalize(x)))
         # Losses take differences of logits, which bf16 would round away.
-        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+        with autocast(x, False):
             return self.head(features.to(self.head.weight.dtype))
+
+
+def takes_bf16(model: nn.Module, x: Tensor) -> bool:
+    """Only our own models do: another may hold operations that bf16 would break."""
+    ours = isinstance(model, Classifier) and min(x.shape[2:]) >= _SHORTEST_BF16_SIDE
+    return ours and x.dtype == torch.float32 and has_bf16(x.device)
 
 
 class GlobalMean(nn.Module):

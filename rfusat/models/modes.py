@@ -1,6 +1,6 @@
 """Temporary changes to how a model computes. Each leaves the model as it found it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -27,6 +27,16 @@ def deterministic(model: nn.Module, keep_batch_norm: bool = False) -> Iterator[N
             layer.training = training
         for recurrent, dropout in dropouts.items():
             recurrent.dropout = dropout
+
+
+@contextmanager
+def restoring(tensors: Iterable[Tensor]) -> Iterator[None]:
+    saved = [(tensor, tensor.detach().clone()) for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, values in saved:
+            tensor.detach().copy_(values)
 
 
 @contextmanager

@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rfusat.attacks.victim import Victim
-from rfusat.models.hardware import keep_freed_memory
+from rfusat.subjects.network import probe
 
 _PROBE_GAIN = 64.0
 
@@ -16,11 +15,10 @@ class TorchModel:
     def __init__(self, model: nn.Module, frame_length: int) -> None:
         probes = np.random.default_rng(0).normal(size=(4, 2, frame_length))
         self._probes = probes.astype(np.float32)
-        keep_freed_memory()
-        self._victim = Victim(model, torch.from_numpy(self._probes))
+        self._network = probe(model, torch.from_numpy(self._probes))
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
-        return self._victim.logits(torch.from_numpy(frames)).numpy()
+        return self._network.logits(torch.from_numpy(frames)).numpy()
 
     def ignores_gain(self) -> bool:
         return np.allclose(self(self._probes), self(_PROBE_GAIN * self._probes), 1e-3, 1e-3)

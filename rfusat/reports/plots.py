@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.stats import binomtest
 
-from rfusat.attacks.threat import NORMS
 from rfusat.reports.figures import COLOURS, figure
 from rfusat.reports.summary import UNITS, Results, caption, label, snr_axis, source, threats
 from rfusat.reports.tables import percent
+from rfusat.threats.balls import NORMS
 
 _MAX_NAMED_CLASSES = 32
 _BANDS = "Bands are 95% Wilson intervals."

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from rfusat.attacks.threat import NORMS
 from rfusat.reports.tables import Table, percent
+from rfusat.threats.balls import NORMS
 
 Results = dict[str, Any]
 UNITS = {"psr": "PSR (dB)", "pnr": "PNR (dB)", "eps": "ε", "eps_range": "ε / peak-to-peak"}

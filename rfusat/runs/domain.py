@@ -1,23 +1,25 @@
 """What differs between radio and images. It reaches the core only through these values."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import torch
-from torch import Generator, Tensor
-from torch.nn import functional
-
-from rfusat.attacks.threat import Budget, Threat, override
 from rfusat.data.dataset import Dataset
 from rfusat.errors import UserError
-from rfusat.radio.augmentation import augment_iq
-from rfusat.radio.threats import DEFAULT_BAND, BandLimited, OverTheAir
 from rfusat.settings import setting
-from rfusat.training.loop import Augment
+from rfusat.threats.air import DEFAULT_BAND, Air, Band
+from rfusat.threats.budget import Budget
+from rfusat.threats.threat import Threat
+from rfusat.training.augmentation import Augment, augment_iq, crop_and_flip
 
-ATTACKERS = ("white-box", "band-limited", "over-the-air", "fading")
-CROP_PADDING = 4
+# The parts of a `Threat` that each attacker has, given the band and the air that suit the data.
+ATTACKERS: dict[str, Callable[[Band, Air], dict[str, Any]]] = {
+    "white-box": lambda band, air: {},
+    "band-limited": lambda band, air: {"within": band},
+    "over-the-air": lambda band, air: {"channel": air},
+    "fading": lambda band, air: {"channel": replace(air, fading=True)},
+}
 # Sets in which no two classes differ only by a mirrored spectrum.
 _MIRRORABLE = ("msr", "radioml", "2016.10a", "2016.10b", "2016.04c", "rml22", "2018.01a")
 
@@ -30,9 +32,6 @@ class ThreatChoice(Budget):
     )
 
 
-THREAT_SETTINGS = [spec.name for spec in fields(ThreatChoice)]
-
-
 @dataclass(frozen=True)
 class Domain:
     """`threat` is the default. `scale` is the Ulam conditions' s, or None for each sample's RMS."""
@@ -42,41 +41,26 @@ class Domain:
     scale: float | None
     is_radio: bool
     true_snr: bool = False
-    samples_per_symbol: float = 8.0
+    air: Air = Air()  # noqa: RUF009 (it is frozen)
+
+    def limits(self, choice: ThreatChoice) -> tuple[Band, Air]:
+        return Band(choice.band), self.air
 
     def threat_for(self, choice: ThreatChoice) -> Threat:
         if choice.pnr is not None and not self.true_snr:
             raise UserError("--pnr needs true SNRs, which this dataset does not have. Use --psr.")
-        budget: dict[str, Any] = override(self.threat.budgets(), choice.budgets())
-        if choice.attacker == "white-box":
-            return Threat(choice.norm, **budget, bounds=self.threat.bounds)
-        if not self.is_radio:
+        parts = ATTACKERS[choice.attacker](*self.limits(choice))
+        if parts and not self.is_radio:
             raise UserError(f"The attacker {choice.attacker} needs I/Q data.")
-        if choice.attacker == "band-limited":
-            return BandLimited(norm=choice.norm, **budget, band=choice.band)
-        fading, spacing = choice.attacker == "fading", self.samples_per_symbol
-        return OverTheAir(norm=choice.norm, **budget, fading=fading, samples_per_symbol=spacing)
+        budget = choice.budgets() or self.threat.budgets()
+        return Threat(choice.norm, **budget, bounds=self.threat.bounds, **parts)
 
 
 def domain_of(dataset: Dataset) -> Domain:
     if dataset.kind == "iq":
         augment = partial(augment_iq, may_mirror=dataset.source in _MIRRORABLE)
-        spacing = dataset.samples_per_symbol or Domain.samples_per_symbol
-        return Domain(Threat(), augment, None, True, dataset.true_snr, spacing)
+        air = Air(samples_per_symbol=dataset.samples_per_symbol or Air.samples_per_symbol)
+        return Domain(Threat(), augment, None, True, dataset.true_snr, air)
     eps = 0.1 if dataset.source == "mnist" else 8 / 255
     augment_images = crop_and_flip if dataset.source.startswith("cifar") else None
     return Domain(Threat(eps=eps, bounds=(0, 1)), augment_images, 1.0, False)
-
-
-def crop_and_flip(x: Tensor, generator: Generator) -> Tensor:
-    """Shift each image by up to four pixels, filling with black, and mirror half of them."""
-    count, _, height, width = x.shape
-    options: dict[str, Any] = {"generator": generator, "device": generator.device}
-    top, left = torch.randint(2 * CROP_PADDING + 1, (2, count, 1), **options).to(x.device)
-    mirrored = torch.rand(count, 1, **options).to(x.device) < 0.5
-    rows = top + torch.arange(height, device=x.device)
-    columns = left + torch.arange(width, device=x.device)
-    columns = torch.where(mirrored, columns.flip(1), columns)
-    images = torch.arange(count, device=x.device)[:, None, None]
-    padded = functional.pad(x, [CROP_PADDING] * 4)
-    return padded[images, :, rows[:, :, None], columns[:, None, :]].movedim(3, 1).contiguous()

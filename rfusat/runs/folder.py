@@ -2,7 +2,6 @@
 
 import csv
 import hashlib
-import io
 import json
 import os
 import re
@@ -11,25 +10,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import tomli_w
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from rfusat.data.dataset import Dataset
 from rfusat.errors import UserError
 from rfusat.files import write_file
 from rfusat.limits import MAX_CLASSES, MAX_FRAME_LENGTH
 from rfusat.models.catalogue import build_model, is_factory
 from rfusat.runs.recipe import FORMAT_VERSION, Recipe, needs_model, read_recipe
-from rfusat.runs.tensors import load_tensors, load_weights
+from rfusat.runs.tensors import load_tensors, load_weights, save_tensors
 from rfusat.settings import Settings, setting
 
+# These may change on resuming. The data are compared by their hash, not by their place.
+INCIDENTAL = ("dataset", "data_dir", "device", "compile")
 _PRODUCTS = (
     "checkpoint.safetensors",
     "model.safetensors",
     "history.csv",
     "results.json",
+    "frames.csv",
     "audit.json",
     "report.html",
     "snr.png",
@@ -57,6 +60,11 @@ class Card(Settings):
             raise UserError(
                 f"A classifier needs 2 to {MAX_CLASSES} classes, not {len(self.classes)}."
             )
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self:
+        rates = data.sample_rate, data.samples_per_symbol
+        return cls(tuple(data.classes), data.shape, data.source, data.hash, *rates)
 
 
 class Run(os.PathLike[str]):
@@ -89,8 +97,9 @@ class Run(os.PathLike[str]):
 
     @property
     def history(self) -> list[dict[str, float]]:
-        with (self.path / "history.csv").open(newline="") as file:
-            return [{key: float(text) for key, text in row.items()} for row in csv.DictReader(file)]
+        path = self.path / "history.csv"
+        rows = csv.DictReader(path.read_text().splitlines() if path.is_file() else [])
+        return [{key: float(text) for key, text in row.items()} for row in rows]
 
     def saved_evaluations(self) -> list[Path]:
         """The folders that hold a results.json, the run's own first."""
@@ -106,24 +115,56 @@ class Run(os.PathLike[str]):
         write_file(self.config, tomli_w.dumps(recipe.to_mapping() | {"run": card.to_mapping()}))
         self.recipe, self.card = recipe, card
 
-    def write_history(self, history: Sequence[Mapping[str, float]]) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(history[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(history)
-        write_file(self.path / "history.csv", text.getvalue())
+    def publish(self, weights: Mapping[str, Tensor], history: Sequence[Mapping[str, Any]]) -> None:
+        save_tensors(self.weights, weights)
+        rows = [list(history[0]), *(list(row.values()) for row in history)]
+        write_file(self.path / "history.csv", "".join(f"{','.join(map(str, r))}\n" for r in rows))
 
-    @property
-    def is_taken(self) -> bool:
-        """Whether the folder holds anything but hidden files."""
-        return any(self.path.glob("[!.]*"))
+    def begin(self, recipe: Recipe, card: Card, resume: bool, overwrite: bool) -> None:
+        """Make the folder that of a run with these settings, new or continued."""
+        self.check_writable(resume, overwrite)
+        if resume and self.config.is_file():
+            self.check_same(recipe, card)
+        else:
+            self._clear()
+        self.write_config(recipe, card)
 
-    @property
-    def is_run(self) -> bool:
+    def check_writable(self, resume: bool, overwrite: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. Give a folder as --out.")
+        is_taken = any(self.path.glob("[!.]*"))
+        if is_taken and not self._is_run():
+            raise UserError(
+                f"{self.path} holds other files and is not a run. Choose another --out."
+            )
+        if is_taken and not (resume or overwrite):
+            raise UserError(
+                f"{self.path} is a run already. Add --resume to continue it or --overwrite to "
+                "replace it, or choose another --out."
+            )
+        if resume and self.weights.is_file() and not self.checkpoint.is_file():
+            raise UserError(
+                f"{self.path} has a model but no {self.checkpoint.name} to continue from. "
+                "Fine-tune it into another --out with --init, or replace it with --overwrite."
+            )
+
+    def check_same(self, recipe: Recipe, card: Card) -> None:
+        """Refuse to resume the run as anything but what it was."""
+        differences = [
+            f"{name} was {was!r} and is now {getattr(recipe, name)!r}"
+            for name, was in vars(self.recipe).items()
+            if name not in INCIDENTAL and was != getattr(recipe, name)
+        ]
+        if card.data_hash != self.card.data_hash:
+            differences.append(f"the data in {recipe.dataset} are not those it was trained on")
+        if differences:
+            raise UserError(f"Cannot resume {self.path}: {'; '.join(differences)}.")
+
+    def _is_run(self) -> bool:
         """Whether rfusat wrote the folder's config.toml. A recipe can have that name too."""
         return self.config.is_file() and "data_hash" in read_recipe(self.config)[1]
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         """Remove what training and evaluation wrote, and nothing else."""
         for name in _PRODUCTS:
             (self.path / name).unlink(missing_ok=True)

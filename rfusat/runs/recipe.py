@@ -1,22 +1,23 @@
 """Every setting of a run, and the named recipes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rfusat.attacks.ensemble import ATTACKS, Attack
-from rfusat.attacks.threat import override
+from rfusat.attacks.catalogue import ATTACKS, Attack
+from rfusat.compute.devices import DEVICES
+from rfusat.compute.precision import PRECISIONS
 from rfusat.data.sources.request import Selection
 from rfusat.defenses.objective import Defense
 from rfusat.errors import UserError, unknown
 from rfusat.models.catalogue import MODELS, NORMALIZATIONS, is_factory
-from rfusat.models.hardware import DEVICES, PRECISIONS
 from rfusat.runs.domain import ThreatChoice
 from rfusat.settings import Settings, read_toml, setting
 from rfusat.training.optimizers import Plan
 
 FORMAT_VERSION = 1
+READING = ("dataset", "data_dir", "frame_length")  # the settings that decide what is loaded
 _PAPER_STEP = 2 / 255
 
 
@@ -32,8 +33,7 @@ class Machine(Settings):
 
 
 @dataclass(frozen=True)
-class _Subject(Settings):
-    dataset: str = setting("msr", "A dataset's name or path.")
+class Architecture(Settings):
     model: str = setting("compact", f"{', '.join(MODELS)}, or your own as package.module:factory.")
     normalize: str | None = setting(
         None, "Scale by each frame's RMS (I/Q default) or the set's.", choices=NORMALIZATIONS
@@ -43,7 +43,8 @@ class _Subject(Settings):
 
 
 @dataclass(frozen=True)
-class Recipe(Machine, Plan, Defense, ThreatChoice, Selection, _Subject):
+class Recipe(Machine, Plan, Defense, ThreatChoice, Selection, Architecture):
+    dataset: str = setting("msr", "A dataset's name or path.")
     attack: str = setting("auto", "The attack of the final evaluation.", choices=ATTACKS)
     test_step_size: float | None = setting(None, "PGD-20's step in radii. Default: 1/4.", low=0)
     calibrate: bool = setting(True, "Settle ties between classes by tuning the output biases.")
@@ -56,7 +57,7 @@ class Recipe(Machine, Plan, Defense, ThreatChoice, Selection, _Subject):
             raise unknown("model", self.model, [*MODELS, "package.module:factory"])
 
     def test_attack(self, method: str) -> Attack:
-        size = self.test_step_size if ATTACKS[method][0] == "pgd" else None
+        size = self.test_step_size if "pgd" in ATTACKS[method].members else None
         return Attack(method, step_size=size, seed=self.seed, precision=self.precision)
 
 
@@ -129,13 +130,6 @@ def read_recipe(path: str | Path) -> tuple[dict[str, Any], dict[str, Any]]:
     if card and not Path(str(values.get("data_dir"))).is_dir():
         values.pop("data_dir", None)  # the run has moved to another machine
     return values, card
-
-
-def with_flags(stored: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings from a file under the user's own. A file alone never names code to run."""
-    if is_factory(name := str(stored.get("model", ""))) and "model" not in flags:
-        raise needs_model(name)
-    return override(stored, flags)
 
 
 def needs_model(name: str) -> UserError:

@@ -1,9 +1,11 @@
 """What the air does to a frame, drawn afresh for each one."""
 
+import math
 from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rfusat.errors import UserError
 from rfusat.settings import Settings, setting
@@ -62,35 +64,38 @@ class Channel(Settings):
 
 @dataclass(frozen=True)
 class ChannelDraws:
-    """One channel per frame. An impairment that is turned off is all zeros."""
+    """One channel per frame, in arrays or tensors. An impairment that is off is all zeros."""
 
-    phase: NDArray[np.float64]  # [count], radians
-    carrier_offset: NDArray[np.float64]  # [count], cycles per sample
-    clock_offset: NDArray[np.float64]  # [count], as a fraction of the sample rate
-    timing: NDArray[np.float64]  # [count], symbols, in [0, 1)
-    gains: NDArray[np.complex128]  # [count, paths], with E Σₚ |gainₚ|² = 1
+    phase: Any  # [count], radians
+    carrier_offset: Any  # [count], cycles per sample
+    clock_offset: Any  # [count], as a fraction of the sample rate
+    timing: Any  # [count], symbols, in [0, 1)
+    gains: Any  # [count, paths], complex, with E Σₚ |gainₚ|² = 1
     delays: tuple[float, ...]  # [paths], samples
 
 
 def draw_channel(channel: Channel, count: int, rng: np.random.Generator) -> ChannelDraws:
     """Draw `count` independent channels."""
     # Everything is drawn whether it is used or not, so turning one impairment off moves no other.
-    phase, timing = rng.random((2, count))
-    carrier, clock = rng.uniform(-1, 1, (2, count)) / channel.sample_rate
-    gains = _fading_gains(channel, count, rng)
+    uniform = rng.random((4, count))
+    return channel_from(channel, uniform, rng.normal(size=(2, count, len(channel.path_delays))), np)
+
+
+def channel_from(channel: Channel, uniform: Any, normal: Any, library: ModuleType) -> ChannelDraws:
+    """From `uniform` [4, count] and `normal` [2, count, paths] numbers of NumPy or PyTorch."""
+    phase, timing = uniform[:2]
+    carrier, clock = (2 * uniform[2:] - 1) / channel.sample_rate
+    real, imaginary = math.sqrt(0.5) * normal
+    first, *others = (real + 1j * imaginary).T
+    first = (math.sqrt(channel.rician_k) + first) / math.sqrt(channel.rician_k + 1)
+    paths = zip([first, *others], channel.path_amplitudes, strict=True)
+    gains = library.stack([gain * amplitude for gain, amplitude in paths], 1)
+    gains = gains / float(np.linalg.norm(channel.path_amplitudes))
     return ChannelDraws(
-        phase=2 * np.pi * phase * channel.random_phase,
+        phase=2 * math.pi * phase * channel.random_phase,
         carrier_offset=carrier * channel.carrier_offset,
         clock_offset=clock * channel.clock_offset,
         timing=timing * channel.random_timing,
-        gains=gains if channel.fading else np.ones((count, 1), complex),
+        gains=gains if channel.fading else library.ones_like(gains[:, :1]),
         delays=channel.delays,
     )
-
-
-def _fading_gains(channel: Channel, count: int, rng: np.random.Generator) -> NDArray[np.complex128]:
-    amplitudes = np.array(channel.path_amplitudes)
-    real, imaginary = rng.normal(scale=np.sqrt(0.5), size=(2, count, len(amplitudes)))
-    gains = real + 1j * imaginary
-    gains[:, 0] = (np.sqrt(channel.rician_k) + gains[:, 0]) / np.sqrt(channel.rician_k + 1)
-    return gains * amplitudes / np.linalg.norm(amplitudes)

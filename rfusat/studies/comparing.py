@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rfusat.errors import UserError, unknown
-from rfusat.jobs.preparing import INCIDENTAL
 from rfusat.reports.comparison_files import FILES, write_comparison
+from rfusat.runs.folder import INCIDENTAL
 from rfusat.studies.comparison import Configuration, Measured, comparison
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any, Self
 
-from rfusat.attacks.threat import BUDGETS, override
 from rfusat.errors import UserError, unknown
 from rfusat.limits import check_limit
 from rfusat.runs.recipe import Recipe
 from rfusat.settings import convert, with_underscores
+from rfusat.threats.budget import BUDGETS, override
 
 MAX_RUNS = 10_000
 DEFAULT_SEEDS = (0, 1, 2)

@@ -8,19 +8,18 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from rfusat.attacks.ensemble import Attack
+from rfusat.compute.devices import pick_device
 from rfusat.data.dataset import Dataset
 from rfusat.errors import UserError
-from rfusat.jobs import preparing
-from rfusat.jobs.datasets import load_dataset
-from rfusat.jobs.evaluating import Request
-from rfusat.jobs.subjects import inherited
+from rfusat.jobs.evaluating import Examination
+from rfusat.jobs.preparing import starting_model
+from rfusat.jobs.trial import open_dataset
 from rfusat.models.catalogue import is_factory
-from rfusat.models.hardware import pick_device
 from rfusat.progress import Progress
 from rfusat.runs.domain import domain_of
-from rfusat.runs.folder import Run, slug
-from rfusat.runs.recipe import Recipe
+from rfusat.runs.folder import Card, Run, slug
+from rfusat.runs.recipe import READING, Recipe
+from rfusat.runs.resolving import Draft, inherited
 from rfusat.settings import convert
 from rfusat.studies.estimate import Estimator
 from rfusat.studies.grid import Cell, Grid
@@ -47,23 +46,20 @@ def plan(
     progress: Progress,
 ) -> list[Entry]:
     @lru_cache(maxsize=1)
-    def whole_dataset(name: str, data_dir: str | None, frame_length: int) -> Dataset:
-        return load_dataset(name, data_dir=data_dir, frame_length=frame_length, progress=progress)
+    def whole_dataset(reading: Recipe) -> Dataset:
+        return open_dataset(reading.dataset, reading, progress)
 
     cells, entries = grid.cells(), {}
     _check_folders(cells)
     # Names and ranges come first, because they need no data.
-    known = [_first_values(cell, grid, allowed_models, local) for cell in cells]
-    by_dataset = sorted(range(len(cells)), key=lambda index: str(known[index].get("dataset")))
+    drafts = [_draft(cell, grid, allowed_models, local) for cell in cells]
+    by_dataset = sorted(range(len(cells)), key=lambda index: drafts[index].recipe.dataset)
     for done, index in enumerate(by_dataset, 1):
-        cell, values = cells[index], known[index]
+        cell, draft = cells[index], drafts[index]
         with _blaming(cell):
-            early = Recipe.from_mapping(values)
-            whole = whole_dataset(early.dataset, early.data_dir, early.frame_length)
-            named = cell.settings.get("recipe")
-            recipe, data = preparing.final_recipe(named, values, whole, progress)
-            recipe = replace(recipe, dataset=early.dataset)
-            entries[index] = _entry(cell, grid, recipe, data, out, estimator)
+            reading = {key: value for key, value in draft.values.items() if key in READING}
+            data = open_dataset(whole_dataset(Recipe(**reading)), draft.recipe, progress)
+            entries[index] = _entry(cell, grid, draft.settled(data), data, out, estimator)
         progress("Checking the study", done, len(cells))
     planned = [entries[index] for index in range(len(cells))]
     _check_baselines(grid, planned)
@@ -93,9 +89,7 @@ def _check_folders(cells: list[Cell]) -> None:
             raise UserError(f"{other.name!r} and {cell.name!r} would share a folder. Rename one.")
 
 
-def _first_values(
-    cell: Cell, grid: Grid, allowed_models: Collection[str], local: bool
-) -> dict[str, Any]:
+def _draft(cell: Cell, grid: Grid, allowed_models: Collection[str], local: bool) -> Draft:
     flags = dict(cell.settings)
     with _blaming(cell):
         if is_factory(model := str(flags.get("model"))) and model not in allowed_models:
@@ -104,32 +98,32 @@ def _first_values(
                 f"If you trust it, add --allow-model {model}."
             )
         named = convert("recipe", flags.pop("recipe", None), str | None)
-        values = preparing.first_recipe(named, flags, None)
+        draft = Draft.of(named, flags, None)
         for seed in min(grid.seeds), max(grid.seeds):
-            recipe = Recipe.from_mapping(values | {"seed": seed})
+            replace(draft.recipe, seed=seed)
         for evaluation in grid.evaluations:
-            Request.from_mapping(evaluation)
+            Examination.from_mapping(evaluation)
         if local:
-            pick_device(recipe.device)
-    return values
+            pick_device(draft.recipe.device)
+    return draft
 
 
 def _entry(
     cell: Cell, grid: Grid, recipe: Recipe, data: Dataset, out: Path, estimator: Estimator | None
 ) -> Entry:
-    card, threat = preparing.card_of(data), domain_of(data).threat_for(recipe)
+    card, threat = Card.of(data), domain_of(data).threat_for(recipe)
     attack = recipe.test_attack(recipe.attack)
     attack.members(threat)
     for evaluation in grid.evaluations:
         _check_evaluation(evaluation, recipe, data)
-    model = preparing.starting_model(recipe, card, data, None, True)
+    model = starting_model(recipe, data, None, True)
     jobs, name = {}, folder_name(cell.choices.values())
     for seed in grid.seeds:
         run = Run(out / "runs" / name / f"seed-{seed}")
-        preparing.check_writable(run, resume=True, overwrite=False)
+        run.check_writable(resume=True, overwrite=False)
         if run.config.is_file():
             try:
-                preparing.check_same(run, replace(recipe, seed=seed), card)
+                run.check_same(replace(recipe, seed=seed), card)
             except UserError as error:
                 raise UserError(f"{error} Remove that folder, or choose another --out.") from error
         log = out / "logs" / f"{name}-seed-{seed}.log"
@@ -140,12 +134,9 @@ def _entry(
 
 
 def _check_evaluation(evaluation: dict[str, Any], recipe: Recipe, data: Dataset) -> None:
-    future = Run("")
-    future.recipe = recipe
-    request = Request.from_mapping(inherited(future, evaluation, own_data=True))
-    threat = domain_of(data).threat_for(request)
-    Attack(request.attack, request.steps, request.step_size).members(threat)
-    data.select(request.classes, request.snr)
+    asked = Examination.from_mapping(inherited(recipe, evaluation, own_data=True))
+    asked.how.members(domain_of(data).threat_for(asked))
+    data.select(asked.classes, asked.snr)
 
 
 def _check_baselines(grid: Grid, entries: list[Entry]) -> None:

@@ -1,40 +1,28 @@
 """The training loop."""
 
-import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor, distributed, nn
+from torch import Generator, Tensor, distributed
 
-from rfusat.attacks.search import Tries
+from rfusat.compute.devices import seeded
+from rfusat.compute.ranks import ALONE, Ranks
+from rfusat.compute.replay import Replayer
+from rfusat.compute.samples import Block, each_column
 from rfusat.defenses.objective import Objective
 from rfusat.errors import UserError
-from rfusat.evaluation.accuracy import Block, each_column
-from rfusat.evaluation.ranks import ALONE, Ranks
-from rfusat.models.hardware import keep_freed_memory
 from rfusat.progress import Progress, silent
+from rfusat.training.augmentation import Augment
 from rfusat.training.optimizers import SCHEDULES, Plan
-from rfusat.training.weights import perturbed_weights, update_average
+from rfusat.training.update import Update
 
-Augment = Callable[[Tensor, Generator], Tensor]
+Blocks = Callable[[Generator], Iterable[Any]]
 _STEPS_BETWEEN_CHECKS = 200  # reading the loss makes the host wait for the device
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed what only the global generator can serve, such as dropout, and restore it after."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
-        yield
 
 
 class Trainer:
@@ -52,65 +40,41 @@ class Trainer:
         augment: Augment | None = None,
         ranks: Ranks = ALONE,
     ) -> None:
-        self.objective, self.plan, self.augment, self.ranks = objective, plan, augment, ranks
-        keep_freed_memory()
-        self.model = objective.model
-        self.device = next(self.model.parameters()).device
+        self.plan, self.ranks, self.model = plan, ranks, objective.model
+        self.device = objective.network.probes.device
         self.epochs, self.steps = plan.epochs_for(samples), plan.steps_per_epoch(samples)
         self.batch_size = plan.batch_for(samples)
-        self.loss: nn.Module = objective
-        if ranks.size > 1:
-            self.loss = nn.parallel.DistributedDataParallel(objective)
-        self.optimizers = plan.build_optimizers(self.model)
-        self.peak_rates = [optimizer.param_groups[0]["lr"] for optimizer in self.optimizers]
-        self.result = copy.deepcopy(self.model) if plan.average else self.model
+        self.update = Update(objective, plan, self.epochs * self.steps, augment, ranks)
+        self.result, self.optimizers = self.update.result, self.update.optimizers
+        self.generator = Generator(self.device)
+        self.replayer = Replayer(self.generator, self.update.is_replayable)
 
-    def train_epoch(
-        self, epoch: int, blocks: Callable[[Generator], Iterable[Any]], progress: Progress = silent
-    ) -> float:
+    def train_epoch(self, epoch: int, blocks: Blocks, progress: Progress = silent) -> float:
         """Train for the epoch numbered from 0, on shuffled `Block`s. Returns the mean loss."""
         seeds = np.random.SeedSequence([self.plan.seed, epoch]).generate_state(
             1 + 2 * self.ranks.size
         )
-        order = Generator().manual_seed(int(seeds[0]))
-        own = seeds[1 + 2 * self.ranks.rank :]
-        generator = Generator(self.device).manual_seed(int(own[0]))
+        order, own = Generator().manual_seed(int(seeds[0])), seeds[1 + 2 * self.ranks.rank :]
+        self.generator.manual_seed(int(own[0]))
         total, count = torch.zeros((), device=self.device), 0
         self.model.train()
         with seeded(int(own[1]), self.device), torch.enable_grad():
             for count, batch in enumerate(self._batches(blocks(order), order), 1):
                 number = epoch * self.steps + count - 1
-                total += self.step(batch, generator, number)
+                total += self.step(batch, number)
                 if count % _STEPS_BETWEEN_CHECKS == 0:
                     self._finite(total, epoch)
                 progress("Training", number + 1, self.epochs * self.steps)
         if self.ranks.size > 1:
             for buffer in self.result.buffers():
                 distributed.broadcast(buffer, 0)
-        self._finite(
-            torch.stack([t.abs().max().float() for t in self.model.parameters()]).max(), epoch
-        )
+        self._finite(torch.nn.utils.get_total_norm(self.model.parameters(), math.inf), epoch)
         return self._finite(total, epoch) / count
 
-    def step(self, batch: Block, generator: Generator, number: int) -> Tensor:
-        """One update. Nothing here reads a value back from the device."""
+    def step(self, batch: Block, number: int) -> Tensor:
         share = SCHEDULES[self.plan.schedule](number / self.steps, self.epochs)
-        for optimizer, peak in zip(self.optimizers, self.peak_rates, strict=True):
-            optimizer.param_groups[0]["lr"] = peak * share
-        if two_views := self.objective.defense.consistency > 0:
-            batch = each_column(batch, lambda column: torch.cat([column, column]))
-        x, y, snr = batch
-        if self.augment and (self.plan.augment or two_views):
-            x = self.augment(x, generator)
-        tries = Tries.around(x, y, self.objective.threat.radius(x, snr))
-        total_steps = self.epochs * self.steps
-        step = self.objective.begin(tries, generator, number, number / total_steps)
-        if self.objective.base.clean_step:
-            self._descend(step, x, True)
-        loss = self._descend(step, self.objective.perturb(step))
-        if self.plan.average:
-            update_average(self.result, self.model, number, total_steps)
-        return loss
+        clock = (torch.full((), value, device=self.device) for value in (number, float(share)))
+        return self.replayer(self.update, self.generator, *clock, *batch)[0]
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that the next epoch depends on."""
@@ -135,15 +99,6 @@ class Trainer:
                 laid_out = torch.empty_like(parameter).copy_(tensor) if tensor.ndim else tensor
                 moments[int(position)][key] = laid_out
             optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
-
-    def _descend(self, *inputs: Any) -> Tensor:
-        self.model.zero_grad()
-        with perturbed_weights(self.model, partial(self.objective, *inputs), self.plan.awp):
-            loss = self.loss(*inputs)
-            loss.backward()
-        for optimizer in self.optimizers:
-            optimizer.step()
-        return loss.detach()
 
     def _batches(self, blocks: Iterable[Any], order: Generator) -> Iterator[Block]:
         for block in blocks:

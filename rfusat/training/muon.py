@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rfusat.models.hardware import has_bf16
+from rfusat.compute.precision import has_bf16
 
 MOMENTUM = 0.95
 # Five rounds of s <- as + bs³ + cs⁵ bring all but the least singular values near to 1.
@@ -27,6 +27,8 @@ class Muon(torch.optim.Optimizer):
 
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
+        rate = torch.as_tensor(group["lr"])
+        kept = 1 - rate * group["weight_decay"]
         for weight, view in self.views:
             if weight.grad is None:
                 continue
@@ -35,8 +37,8 @@ class Muon(torch.optim.Optimizer):
                 state["momentum_buffer"] = torch.zeros_like(view)
             momentum = state["momentum_buffer"].lerp_(gradient, 1 - MOMENTUM)
             update = _orthogonalised(gradient.lerp(momentum, MOMENTUM).to(self.dtype))
-            rate = group["lr"] * math.sqrt(max(1, view.shape[0] / view.shape[1]))
-            view.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=rate)
+            stretch = math.sqrt(max(1, view.shape[0] / view.shape[1]))
+            view.mul_(kept).addcmul_(update, rate, value=-stretch)
 
 
 def _as_matrix(values: Tensor, weight: Tensor) -> Tensor:

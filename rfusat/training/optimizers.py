@@ -18,21 +18,17 @@ LARGE_SET = 20_000  # samples; a smaller set needs the extra steps of a smaller 
 MAX_DEFAULT_EPOCHS = 100
 
 
-def _fused(parameters: list[nn.Parameter]) -> bool:
-    return parameters[0].device.type in ("cpu", "cuda")
-
-
 def _trainable(model: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
 def _adamw(parameters: list[nn.Parameter], rate: float, decay: float) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=_fused(parameters))
+    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
 
 
 def _sgd(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
     parameters = _trainable(model)
-    return [torch.optim.SGD(parameters, rate, 0.9, weight_decay=decay, fused=_fused(parameters))]
+    return [torch.optim.SGD(parameters, rate, 0.9, weight_decay=decay, fused=True)]
 
 
 def _muon(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:

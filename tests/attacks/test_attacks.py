@@ -7,8 +7,8 @@ from torch import nn
 
 import rfusat
 from rfusat import Threat, UserError, attack, evaluate, minimal_psr
-from rfusat.attacks import ensemble
-from rfusat.attacks.ensemble import ATTACKS
+from rfusat.attacks.apgd import apgd_ce, apgd_targeted
+from rfusat.attacks.catalogue import ATTACKS
 from rfusat.attacks.square import square
 from tests.toys import (
     Wrapped,
@@ -26,10 +26,8 @@ BUDGET = -14.0  # takes about half of the toy model's frames
 @pytest.fixture
 def short(monkeypatch):
     """Members of few steps, for the tests of properties that hold at any length."""
-    members = dict(ensemble.MEMBERS)
-    for name in "apgd-ce", "apgd-t", "square":
-        monkeypatch.setitem(ensemble.MEMBERS, name, lambda s, run=members[name]: run(s, steps=12))
-    monkeypatch.setattr(square, "__defaults__", (12,))
+    for member in apgd_ce, apgd_targeted, square:
+        monkeypatch.setattr(member, "__defaults__", (12,))
 
 
 def exact_accuracy(model, x, y, threat):

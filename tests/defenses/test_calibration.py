@@ -2,6 +2,7 @@ import torch
 from torch import nn
 
 import rfusat
+from rfusat.attacks.encounter import meet
 from rfusat.defenses.calibration import best_biases, robust_biases
 from rfusat.runs.tensors import load_tensors
 from tests.toys import generator, tone_set
@@ -13,7 +14,7 @@ def test_a_bias_settles_a_tie_for_the_commoner_class():
     x = 0.01 * torch.randn(200, 2, generator=generator())
     y, threat = (torch.arange(200) < 120).long(), rfusat.Threat("l2", eps=1)
     assert rfusat.evaluate(model, x, y, threat).robust == 0
-    model.bias = nn.Parameter(robust_biases(model, x, y, threat.radius(x), threat))
+    model.bias = nn.Parameter(robust_biases(meet(model, x, y), threat))
     assert rfusat.evaluate(model, x, y, threat).robust == 0.6
 
 
@@ -33,9 +34,9 @@ def test_a_wide_tie_is_worth_no_more_than_one_winner():
 
 
 def test_calibration_changes_the_saved_biases_and_not_the_training(tmp_path, monkeypatch):
-    monkeypatch.setattr("rfusat.jobs.training.SAMPLE_FRAMES", 30)
-    monkeypatch.setattr("rfusat.jobs.training.MIN_SAMPLES_PER_CLASS", 10)
-    monkeypatch.setattr("rfusat.jobs.results.draw_results", lambda *_: None)
+    monkeypatch.setattr("rfusat.jobs.preparing.SAMPLE_FRAMES", 30)
+    monkeypatch.setattr("rfusat.jobs.preparing.MIN_SAMPLES_PER_CLASS", 10)
+    monkeypatch.setattr("rfusat.jobs.saving.draw_results", lambda *_: None)
     options = {"epochs": 2, "batch_size": 60, "attack": "fgsm"}
     runs = [
         rfusat.train(tone_set(), out=tmp_path / str(on), calibrate=on, **options)

@@ -10,10 +10,11 @@ from torch.nn import functional
 
 import rfusat
 from rfusat import Threat, UserError, ulam_loss
-from rfusat.attacks.search import Tries
+from rfusat.compute.samples import Block
 from rfusat.defenses.bases import BASES
 from rfusat.defenses.objective import Defense, Objective
 from rfusat.defenses.ulam import CONDITIONS
+from rfusat.subjects.network import probe
 from tests.toys import Wrapped, generator, linear_problem, seeded_model, trained
 
 THREAT = Threat("linf", psr=-10)
@@ -70,8 +71,8 @@ def smooth_problem():
 
 
 def take_step(model, x, y, threat=THREAT, number=0, share_done=0.0, **settings):
-    objective = Objective(model, Defense(**settings), threat)
-    step = objective.begin(Tries.around(x, y, threat.radius(x)), generator(), number, share_done)
+    objective = Objective(probe(model, x), Defense(**settings), threat)
+    step = objective.begin(Block(x, y), generator(), *torch.tensor([number, share_done]))
     return objective, step, objective.perturb(step)
 
 
@@ -85,9 +86,9 @@ def test_every_combination_equals_its_formula(method, ulam, variant):
     objective, step, x_adv = take_step(
         model, x, y, method=method, ulam=ulam, ulam_share=1, **variant
     )
-    step.generator = generator(1)
+    step.attacker.generator.manual_seed(1)
     nearby = x + step.uniform()
-    step.generator = generator(1)
+    step.attacker.generator.manual_seed(1)
     found = objective(step, x_adv)
 
     def f(sample):
@@ -219,7 +220,7 @@ def test_no_loss_reads_the_running_statistics(method):
     losses = []
     for mean in 0, 3:
         norm.running_mean.fill_(mean)
-        step.generator = generator(1)
+        step.attacker.generator.manual_seed(1)
         losses.append(objective(step, x_adv))
     torch.testing.assert_close(*losses)
 

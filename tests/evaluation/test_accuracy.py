@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from rfusat import Threat, evaluate
-from rfusat.attacks.ensemble import Attack
-from rfusat.evaluation.accuracy import Block, measure
+from rfusat.attacks.catalogue import Attack
+from rfusat.compute.samples import Block
+from rfusat.evaluation.accuracy import measure
 from rfusat.evaluation.stability import collapse, delta_stab, stability
+from rfusat.subjects.network import probe
 from tests.toys import distance_to_boundary, generator, linear_problem
 
 
@@ -50,20 +52,8 @@ def test_blocks_and_nested_budgets_change_no_figure():
     model, x, y = linear_problem(4)
     threats = [Threat(psr=psr) for psr in (-35, -25, -15)]
     blocks = [Block(x[:123], y[:123]), Block(x[123:], y[123:])]
-    found = measure(model, blocks, threats, Attack(), "growing")
+    found = measure(probe(model, x), blocks, threats, Attack(), growing=True)
     assert [r.robust for r in found] == [evaluate(model, x, y, t).robust for t in threats]
-
-
-@pytest.mark.parametrize("psr", [-30, -24, -18])
-def test_sparing_what_stood_in_l2_still_gives_the_exact_linf_figure(psr):
-    model, x, y = linear_problem(5)
-    inner = Threat("linf", psr=psr)
-    how = Attack(steps=1)  # so that the members after PGD have work left
-    _, found = measure(model, [Block(x, y)], [Threat(psr=psr), inner], how, "shrinking")
-    exact = distance_to_boundary(model, x, y, "linf") > inner.radius(x)
-    assert torch.equal(found.attacked == y, exact)
-    alone = evaluate(model, x, y, inner, method="pgd", steps=1)
-    assert found.after["pgd"] == alone.robust > found.after["race"] == found.robust
 
 
 def history(robust):

@@ -40,7 +40,7 @@ def run(finished, tmp_path):
 
 @pytest.fixture
 def no_plots(monkeypatch):
-    monkeypatch.setattr("rfusat.jobs.results.draw_results", lambda *_: None)
+    monkeypatch.setattr("rfusat.jobs.saving.draw_results", lambda *_: None)
 
 
 @pytest.fixture

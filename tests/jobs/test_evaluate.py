@@ -9,7 +9,7 @@ import torch
 
 import rfusat
 from rfusat import Dataset, UserError
-from rfusat.radio import universal
+from rfusat.attacks import universal
 from tests.toys import Wrapped, tone_set, tones, trained
 
 

@@ -116,10 +116,10 @@ def test_a_model_whose_checkpoint_was_deleted_is_not_trained_over(run):
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(
     quick, tmp_path, monkeypatch
 ):
-    def poisoned(trainer, batch, generator, number, step=Trainer.step):
+    def poisoned(trainer, batch, number, step=Trainer.step):
         if number == trainer.steps + 1:
             trainer.model.head.weight.data[0, 0] = torch.nan
-        return step(trainer, batch, generator, number)
+        return step(trainer, batch, number)
 
     monkeypatch.setattr(Trainer, "step", poisoned)
     with pytest.raises(UserError, match="finite in epoch 2"):

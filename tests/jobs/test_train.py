@@ -10,9 +10,9 @@ import torch
 
 import rfusat
 from rfusat import UserError
-from rfusat.jobs.preparing import final_recipe, first_recipe, starting_model
-from rfusat.progress import silent
+from rfusat.jobs.preparing import starting_model
 from rfusat.runs.folder import Run
+from rfusat.runs.resolving import Draft
 from rfusat.training.loop import Trainer
 from tests.toys import tiny_network, tone_set, tones
 
@@ -113,7 +113,7 @@ def test_on_air_threats_can_be_trained_against(attacker, quick, tmp_path):
 )
 def test_the_paper_recipe_depends_on_the_dataset(source, flags, expected):
     data = rfusat.Dataset.from_arrays(*tones(10), source=source)
-    recipe, _ = final_recipe("paper", flags, data, silent)
+    recipe = Draft.of("paper", flags, None).settled(data)
     assert {key: getattr(recipe, key) for key in expected} == expected
     assert (recipe.norm, recipe.optimizer, recipe.attack_steps) == ("linf", "sgd", 10)
 
@@ -123,7 +123,7 @@ def test_the_paper_recipe_depends_on_the_dataset(source, flags, expected):
 )
 def test_the_best_recipe_is_as_long_as_its_updates_unless_epochs_are_given(flags, epochs):
     data = rfusat.Dataset.from_arrays(*tones(200))
-    recipe, _ = final_recipe("best", flags | {"batch_size": 3}, data, silent)  # 120 steps an epoch
+    recipe = Draft.of("best", flags | {"batch_size": 3}, None).settled(data)  # 120 steps an epoch
     assert (recipe.model, recipe.epochs) == ("wide", epochs)
 
 
@@ -170,11 +170,11 @@ def test_a_collapse_is_reported_and_the_best_epoch_is_kept(quick, cli, monkeypat
 def test_a_calibrated_run_weighs_natural_accuracy_too(calibrate, kept, tmp_path, monkeypatch):
     figures = iter([(0.55, 0.48), (0.58, 0.47), (0.6, 0.3)])
     monkeypatch.setattr(
-        "rfusat.jobs.training._Job._validate",
+        "rfusat.training.course.Course._validate",
         lambda *_: dict(zip(("natural", "robust"), next(figures), strict=True)),
     )
-    monkeypatch.setattr("rfusat.jobs.training.SAMPLE_FRAMES", 20)
-    monkeypatch.setattr("rfusat.jobs.training.MIN_SAMPLES_PER_CLASS", 1)
+    monkeypatch.setattr("rfusat.jobs.preparing.SAMPLE_FRAMES", 20)
+    monkeypatch.setattr("rfusat.jobs.preparing.MIN_SAMPLES_PER_CLASS", 1)
     run = rfusat.train(tone_set(), out=tmp_path, epochs=3, attack="fgsm", calibrate=calibrate)
     assert (run.results["best_epoch"], run.results["kept_epoch"]) == (1, kept)
 
@@ -211,8 +211,8 @@ def test_an_altered_built_in_model_is_not_rebuilt_by_name(quick, tmp_path):
 
 
 def test_a_named_recipe_keeps_the_normalisation_of_the_run_that_it_tunes(finished):
-    values = first_recipe("paper", {"init": str(finished.path)}, None)
-    assert final_recipe("paper", values, tone_set(), silent)[0].normalize == "frame"
+    draft = Draft.of("paper", {"init": str(finished.path)}, None)
+    assert draft.settled(tone_set()).normalize == "frame"
 
 
 def test_the_current_folder_is_searched_only_for_a_named_model(quick, cli, tmp_path, monkeypatch):
@@ -231,7 +231,7 @@ def test_fine_tuning_keeps_the_body_and_renews_the_head_for_new_classes(finished
     tuned = rfusat.load_model(run)
     assert all(map(torch.equal, tuned.body.parameters(), parent.body.parameters()))
     assert (tuned.classes, tuned.head.out_features) == (["p", "q"], 2)
-    same = starting_model(run.recipe, finished.card, tone_set(), None, fresh=True)
+    same = starting_model(run.recipe, tone_set(finished.card.classes), None, fresh=True)
     assert torch.equal(same.head.weight, parent.head.weight)
 
 

@@ -1,5 +1,3 @@
-import copy
-
 import pytest
 import torch
 from torch import nn
@@ -7,27 +5,16 @@ from torch.nn import functional
 
 import rfusat
 from rfusat.attacks.losses import cross_entropy
-from rfusat.attacks.victim import Victim
 from rfusat.models.catalogue import MODELS
 from rfusat.models.euler import EulerBlock
-from rfusat.models.folded import can_fold
-from tests.toys import generator, seeded_model
+from rfusat.subjects.network import probe
+from tests.toys import generator, seeded_model, with_random_norms
 
 SIGNAL_MODELS = [name for name in MODELS if name != "euler-mnist"]
 
 
 def build(name, shape=(2, 32), classes=5, **options):
     return seeded_model(lambda: rfusat.build_model(name, shape, classes, **options))
-
-
-def with_random_norms(model):
-    random = generator()
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            for values in layer.weight.data, layer.bias.data, layer.running_mean:
-                values.normal_(0, 0.7, generator=random)
-            layer.running_var.uniform_(0.5, 2, generator=random)
-    return model.eval()
 
 
 @pytest.mark.parametrize(
@@ -52,7 +39,7 @@ def test_gain_changes_nothing_and_silence_is_finite(name):
     x = 0.006 * torch.randn(4, 2, 32, generator=generator())
     for gain in 1e-4, 1e4:
         torch.testing.assert_close(model(gain * x), model(x), atol=1e-4, rtol=1e-4)
-    logits, gradient = Victim(model, x).gradient(0 * x, cross_entropy, torch.arange(4))
+    logits, gradient = probe(model, x).gradient(0 * x, cross_entropy, torch.eye(4, 5).bool())
     assert logits.isfinite().all()
     assert gradient.isfinite().all()
 
@@ -77,41 +64,6 @@ def test_euler_steps_integrate_exponential_growth(steps):
     assert EulerBlock(nn.Identity(), steps)(torch.ones(1)).item() == pytest.approx(
         (1 + 1 / steps) ** steps, rel=1e-5
     )
-
-
-@pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize(
-    ("name", "shape"),
-    [
-        ("compact", (2, 128)),
-        ("compact", (2, 77)),
-        ("compact", (2, 2)),
-        ("compact", (3, 13, 18)),
-        ("preactresnet18", (2, 16)),
-    ],
-)
-def test_the_folded_view_equals_autograd(name, shape, fused, monkeypatch):
-    if not fused:  # the path that GPUs take
-        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
-    model = with_random_norms(build(name, shape))
-    x, y = torch.randn(11, *shape, generator=generator()), torch.arange(11) % 5
-    victim = Victim(model, x, chunk=8)
-    assert victim.folded
-    logits, gradient = victim.gradient(x, cross_entropy, y)
-    exact = x.double().requires_grad_()
-    expected = copy.deepcopy(model).double()(exact)
-    functional.cross_entropy(expected, y, reduction="sum").backward()
-    assert (logits - expected).norm() < 1e-5 * expected.norm()
-    assert (gradient - exact.grad).norm() < 1e-3 * exact.grad.norm()
-
-
-def test_an_altered_network_is_not_folded():
-    hooked, swapped, extended = (build("compact") for _ in range(3))
-    hooked.register_forward_hook(lambda layer, inputs, logits: -logits)
-    swapped.body[-2] = nn.Tanh()
-    extended.head = nn.Sequential(extended.head, nn.ReLU())
-    assert can_fold(build("compact"))
-    assert not any(map(can_fold, [hooked, swapped, extended]))
 
 
 @pytest.mark.parametrize(

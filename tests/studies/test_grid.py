@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rfusat import UserError
-from rfusat.jobs.evaluating import Request
+from rfusat.jobs.evaluating import Examination
 from rfusat.runs.recipe import RECIPES, Recipe
 from rfusat.studies.builtin import STUDIES
 from rfusat.studies.grid import Grid
@@ -83,7 +83,7 @@ def test_built_in_studies_hold_valid_settings(name, quick):
         assert settings.pop("recipe") in RECIPES
         Recipe.from_mapping(settings)
     for evaluation in grid.evaluations:
-        Request.from_mapping(evaluation)
+        Examination.from_mapping(evaluation)
 
 
 def test_the_manuals_example_is_a_study():

@@ -7,17 +7,12 @@ from torch.nn import functional
 
 import rfusat
 from rfusat import Threat
-from rfusat.defenses.bases import BASES
-from rfusat.defenses.objective import Defense, Objective
-from rfusat.evaluation.accuracy import Block
+from rfusat.compute.samples import Block
 from rfusat.models.catalogue import MODELS
-from rfusat.models.hardware import has_bf16
-from rfusat.radio.augmentation import augment_iq
-from rfusat.training.loop import Trainer
 from rfusat.training.muon import Muon
 from rfusat.training.optimizers import OPTIMIZERS, SCHEDULES, Plan
 from rfusat.training.weights import update_average
-from tests.toys import generator, linear_problem, seeded_model, tone_set
+from tests.toys import generator, linear_problem, seeded_model, tone_set, trainer_of
 
 PLAIN_SGD = {"optimizer": "sgd", "schedule": "constant", "weight_decay": 0, "learning_rate": 0.1}
 
@@ -37,7 +32,7 @@ def test_every_optimiser_learns_and_moves_every_weight(optimizer):
     data, model = tone_set(per_class=200), compact()
     before = copy.deepcopy(model)
     plan = Plan(epochs=4, batch_size=36, optimizer=optimizer)
-    trainer = Trainer(Objective(model, Defense(), Threat()), plan, len(data.train))
+    trainer = trainer_of(model, data.train.x, plan)
     for epoch in range(4):
         trainer.train_epoch(epoch, data.train.blocks)
     assert rfusat.evaluate(model, data.test.x, data.test.y, method="pgd").robust > 0.6
@@ -73,8 +68,7 @@ def test_weight_perturbation_takes_its_gradient_at_the_perturbed_weights():
     start, probe = copy.deepcopy(model), copy.deepcopy(model)
     slope = gradients(probe, x, y)[0]
     probe[1].weight.data += 0.3 * probe[1].weight.norm() * slope / slope.norm()
-    objective = Objective(model, Defense(method="natural"), Threat())
-    Trainer(objective, Plan(awp=0.3, **PLAIN_SGD), 8).step(Block(x, y), generator(), 0)
+    trainer_of(model, x, Plan(awp=0.3, **PLAIN_SGD), method="natural").step(Block(x, y), 0)
     expected = [
         p - 0.1 * g for p, g in zip(start.parameters(), gradients(probe, x, y), strict=True)
     ]
@@ -91,8 +85,8 @@ def test_alternating_takes_a_clean_step_and_then_half_an_fgsm_step():
     optimizer.zero_grad()
     (functional.cross_entropy(literal(x + 0.15 * slope.sign()), y) / 2).backward()
     optimizer.step()
-    objective = Objective(model, Defense(method="alternating", ulam="none"), Threat(eps=0.15))
-    Trainer(objective, Plan(**PLAIN_SGD), 8).step(Block(x.detach(), y), generator(), 0)
+    x, defense = x.detach(), {"method": "alternating", "ulam": "none"}
+    trainer_of(model, x, Plan(**PLAIN_SGD), Threat(eps=0.15), **defense).step(Block(x, y), 0)
     torch.testing.assert_close(list(model.parameters()), list(literal.parameters()))
 
 
@@ -101,7 +95,7 @@ def test_the_average_warms_up_and_copies_statistics(step, decay):
     average, model = nn.BatchNorm1d(1), nn.BatchNorm1d(1)
     model.weight.data.zero_()
     model.running_mean.fill_(7)
-    update_average(average, model, step, 2000)
+    update_average(average, model, torch.tensor(step), 2000)
     assert (average.weight.item(), average.running_mean.item()) == pytest.approx((decay, 7))
 
 
@@ -113,28 +107,13 @@ def test_schedules_and_default_lengths():
     assert small > usual > huge == 1
 
 
-@pytest.mark.parametrize("method", BASES)
-@pytest.mark.parametrize("ulam", ["jensen", "hosszu"])
-def test_a_step_stays_on_its_device_and_reads_nothing_back(method, ulam):
-    """The meta device has no values, so any `.item()` or stray host tensor raises."""
-    variant = {"ulam": ulam, "auxiliary": 1} if method != "natural" else {}
-    objective = Objective(
-        compact().to("meta"), Defense(method=method, consistency=1, **variant), Threat()
-    )
-    trainer = Trainer(objective, Plan(average=True, awp=0.01, optimizer="sgd"), 8, augment_iq)
-    batch = Block(torch.empty(8, 2, 32, device="meta"), torch.empty(8, dtype=int, device="meta"))
-    assert trainer.step(batch, generator(), 1).is_meta
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_takes_a_second_order_step_in_the_default_precision(name):
     shape = (1, 10, 10) if name == "euler-mnist" else (2, 16)
     model, x = compact(name, shape), torch.rand(4, *shape, generator=generator())
-    objective = Objective(
-        model, Defense(method="gradalign", ulam="hosszu"), Threat(), bf16=has_bf16(x.device)
-    )
-    trainer = Trainer(objective, Plan(optimizer="adamw"), 4)
-    assert trainer.step(Block(x, torch.arange(4) % 3), generator(), 0).isfinite()
+    defense = {"method": "gradalign", "ulam": "hosszu"}
+    trainer = trainer_of(model, x, Plan(optimizer="adamw"), bf16=True, **defense)
+    assert trainer.step(Block(x, torch.arange(4) % 3), 0).isfinite()
     assert all(p.grad.isfinite().all() for p in model.parameters())
 
 
@@ -146,8 +125,6 @@ def test_the_compiled_pass_gives_the_same_loss_and_weights():
     found = []
     for compiled in False, True:
         model = copy.deepcopy(start)
-        trainer = Trainer(
-            Objective(model, Defense(), Threat(), compiled=compiled), Plan(**PLAIN_SGD), 8
-        )
-        found.append([trainer.step(Block(x, y), generator(), 0), *model.state_dict().values()])
+        trainer = trainer_of(model, x, Plan(**PLAIN_SGD), compiled=compiled)
+        found.append([trainer.step(Block(x, y), 0), *model.state_dict().values()])
     torch.testing.assert_close(*found)

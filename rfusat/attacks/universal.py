@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Generator, Tensor
 
+from rfusat.attacks.encounter import Encounter
 from rfusat.attacks.losses import cross_entropy
-from rfusat.attacks.threat import draw, per_sample, unit
-from rfusat.attacks.victim import Victim
-from rfusat.radio.threats import to_complex, to_rows
+from rfusat.compute.samples import draw, per_sample, unit
+from rfusat.threats.air import to_complex, to_rows
+from rfusat.threats.threat import Threat
 
 SINGULAR_GRADIENTS = 50
 STEPS, BATCH = 300, 256
@@ -24,32 +25,32 @@ def play(pattern: Tensor, x: Tensor, radius: Tensor, generator: Generator) -> Te
     return x + to_rows(shifted * torch.exp(1j * phase)) * per_sample(radius, x)
 
 
-def singular_pattern(
-    victim: Victim, x: Tensor, y: Tensor, radius: Tensor, generator: Generator
-) -> Tensor:
-    """The first singular vector of 50 unit gradients, with the sign that hurts more on `x`."""
+def singular_pattern(fitting: Encounter, threat: Threat, generator: Generator) -> Tensor:
+    """The first singular vector of 50 unit gradients, with the sign that hurts more."""
+    subject, x = fitting.subject, fitting.x
+    safe, radius = fitting.safe(threat), fitting.radius(threat)
     first = slice(SINGULAR_GRADIENTS)
-    gradients = unit(victim.gradient(x[first], cross_entropy, y[first])[1].nan_to_num())
+    gradients = unit(subject.gradient(x[first], cross_entropy, safe[first])[1].nan_to_num())
     pattern = torch.linalg.svd(gradients.flatten(1), full_matrices=False).Vh[0].view_as(x[:1])
 
     def harm(candidate: Tensor) -> float:
-        logits = victim.logits(x + candidate * per_sample(radius, x))
-        return float(cross_entropy(logits, y).sum())
+        logits = subject.logits(x + candidate * per_sample(radius, x))
+        return float(cross_entropy(logits, safe).sum())
 
     return max(pattern, -pattern, key=harm)
 
 
-def fitted_pattern(
-    victim: Victim, x: Tensor, y: Tensor, radius: Tensor, generator: Generator
-) -> Tensor:
+def fitted_pattern(fitting: Encounter, threat: Threat, generator: Generator) -> Tensor:
     """The pattern that stochastic ascent finds to raise the loss over shifts and phases."""
+    subject, x = fitting.subject, fitting.x
+    safe, radius = fitting.safe(threat), fitting.radius(threat)
     pattern = unit(draw(torch.randn, x[:1], generator))
     momentum = torch.zeros_like(pattern)
     for done in range(STEPS):
         rows = torch.randint(len(x), (BATCH,), generator=generator, device=x.device)
         with torch.enable_grad():
             received = play(pattern.requires_grad_(), x[rows], radius[rows], generator)
-        _, gradient = victim.gradient(received, _error_probability, y[rows])
+        _, gradient = subject.gradient(received, _error_probability, safe[rows])
         momentum = 0.9 * momentum + unit(
             torch.autograd.grad(received, pattern, gradient.nan_to_num())[0]
         )
@@ -57,6 +58,6 @@ def fitted_pattern(
     return pattern
 
 
-def _error_probability(logits: Tensor, y: Tensor) -> Tensor:
+def _error_probability(logits: Tensor, safe: Tensor) -> Tensor:
     """Bounded, so that the pattern is not spent on frames that it has fooled already."""
-    return -(-cross_entropy(logits, y)).exp()
+    return -(-cross_entropy(logits, safe)).exp()

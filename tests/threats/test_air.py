@@ -3,13 +3,11 @@ import pytest
 import torch
 
 from rfusat import BandLimited, OverTheAir, Threat, UserError, attack, evaluate
-from rfusat.attacks.threat import unit
-from rfusat.attacks.victim import Victim
-from rfusat.radio.augmentation import augment_iq
-from rfusat.radio.threats import to_complex, to_rows
-from rfusat.radio.universal import fitted_pattern, play, singular_pattern
-from rfusat.runs.domain import crop_and_flip
-from rfusat.signals.channel import draw_channel
+from rfusat.attacks.encounter import meet
+from rfusat.attacks.universal import fitted_pattern, play, singular_pattern
+from rfusat.compute.samples import unit
+from rfusat.signals.channel import channel_from
+from rfusat.threats.air import Air, Band, to_complex, to_rows
 from tests.toys import Wrapped, distance_to_boundary, generator, linear_problem, trained
 
 
@@ -34,12 +32,13 @@ def test_the_band_limited_attack_finds_the_closed_form():
 
 
 def test_the_channel_equals_its_formula_on_a_tone():
-    threat, times = OverTheAir(fading=True), np.arange(64)
+    air, times = Air(fading=True), np.arange(64)
     tone = np.exp(2j * np.pi * 5 / 64 * times)
     sent = to_rows(torch.from_numpy(np.tile(tone, (7, 1))))
-    received = to_complex(threat.transmit(sent, generator())).numpy()
-    seed = int(torch.randint(1 << 62, (), generator=generator()))
-    draws = draw_channel(threat, 7, np.random.default_rng(seed))
+    received = to_complex(air.transmit(sent, generator())).numpy()
+    random = generator()
+    numbers = torch.rand(4, 7, generator=random), torch.randn(2, 7, 3, generator=random)
+    draws = channel_from(air, *(values.double().numpy() for values in numbers), np)
     for i in range(7):
         paths = zip(draws.gains[i], draws.delays, strict=True)
         echoes = sum(
@@ -52,7 +51,7 @@ def test_the_channel_equals_its_formula_on_a_tone():
 @pytest.mark.parametrize("fading", [False, True])
 def test_the_budget_is_the_mean_received_power(fading):
     sent = unit(torch.randn(8000, 2, 32, generator=generator()))
-    power = OverTheAir(fading=fading).transmit(sent, generator()).square().sum((1, 2)).mean()
+    power = Air(fading=fading).transmit(sent, generator()).square().sum((1, 2)).mean()
     assert power == pytest.approx(1, abs=0.03)
 
 
@@ -68,7 +67,7 @@ def test_on_air_attackers_lie_between_noise_and_white_box():
     threat, random = Threat(psr=-5), generator()
     noise, white_box = (evaluate(model, x, y, threat, method=m).robust for m in ("noise", "pgd"))
     assert white_box < evaluate(model, x, y, OverTheAir(psr=-5)).robust < noise - 0.05
-    fitting = Victim(model, x), x[:120], y[:120], threat.radius(x[:120]), random
+    fitting = meet(model, x[:120], y[:120]), threat, random
     for find in fitted_pattern, singular_pattern:
         played = play(find(*fitting), x, threat.radius(x), random)
         torch.testing.assert_close((played - x).flatten(1).norm(dim=1), threat.radius(x))
@@ -89,38 +88,21 @@ def test_a_band_limited_attack_may_take_every_frame(method):
     assert evaluate(model, x, y, BandLimited(psr=10, band=0.5), method=method).robust == 0
 
 
+def test_a_band_and_a_channel_combine():
+    model, x, y = trained()
+    air = Air(carrier_offset=0, fading=True)
+    threat = Threat(psr=-5, within=Band(0.3), channel=air)
+    power = np.abs(np.fft.fft(to_complex(attack(model, x, y, threat) - x).numpy())) ** 2
+    assert power[:, np.abs(np.fft.fftfreq(32)) > 0.15].sum() < 1e-6 * power.sum()
+    assert str(threat) == "ℓ2 at PSR -5 dB, within 30% of the band, over the air with fading"
+    assert (
+        evaluate(model, x, y, threat).robust
+        > evaluate(model, x, y, BandLimited(psr=-5, band=0.3)).robust
+    )
+
+
 def test_meaningless_combinations_are_refused():
     with pytest.raises(UserError, match="l2"):
         BandLimited(norm="linf")
     with pytest.raises(UserError, match="random channel"):
         attack(*trained(), OverTheAir(), "square")
-
-
-@pytest.mark.parametrize("may_mirror", [False, True])
-def test_augmentation_mirrors_a_sideband_only_where_it_may(may_mirror):
-    upper = torch.exp(2j * torch.pi * 3 / 32 * torch.arange(32)) * torch.linspace(1, 2, 32)
-    changed = to_complex(augment_iq(to_rows(upper.expand(400, 32)), generator(), may_mirror))
-    mirrored = (torch.fft.fft(changed).abs().argmax(1) == 29).double().mean()
-    backwards = changed[:, 0].abs() > 1.5
-    assert mirrored == (pytest.approx(0.5, abs=0.1) if may_mirror else 0)
-    assert backwards.double().mean() == pytest.approx(0.5, abs=0.1)
-    torch.testing.assert_close(changed[~backwards].abs()[0], upper.abs())
-    assert changed[:, 0].sgn().mean().abs() < 0.15
-
-
-def test_each_cropped_image_is_a_shift_of_the_original_or_of_its_mirror():
-    x = torch.rand(30, 3, 8, 10, generator=generator())
-    seen = set()
-    for image, changed in zip(
-        torch.nn.functional.pad(x, [4] * 4), crop_and_flip(x, generator()), strict=True
-    ):
-        (match,) = [
-            (top, left, mirror)
-            for mirror, source in enumerate([image, image.flip(2)])
-            for top in range(9)
-            for left in range(9)
-            if torch.equal(source[:, top : top + 8, left : left + 10], changed)
-        ]
-        seen.add(match)
-    assert len(seen) > 20
-    assert {mirror for _, _, mirror in seen} == {0, 1}

@@ -33,18 +33,19 @@ def test_the_other_norm_has_the_same_power(threat):
 @pytest.mark.parametrize("seed", range(3))
 def test_projection_finds_the_nearest_point_of_the_ball(norm, seed):
     threat, random = Threat(norm, psr=-10), generator(seed)
-    radius = threat.radius(X)[:, None, None]
+    ball = threat.ball(X, threat.radius(X))
     outside = X * torch.randn(X.shape, generator=random)
-    nearest = threat.project(outside, X, radius)
+    nearest = ball.project(outside)
     sizes = nearest.flatten(1).norm(p=2 if norm == "l2" else torch.inf, dim=1)
-    torch.testing.assert_close(sizes, radius.flatten(), rtol=1e-5, atol=0)
-    inside = threat.start(X, radius, random)
-    torch.testing.assert_close(threat.project(inside, X, radius), inside, rtol=1e-5, atol=0)
+    torch.testing.assert_close(sizes, threat.radius(X), rtol=1e-5, atol=0)
+    inside = ball.start(random)
+    torch.testing.assert_close(ball.project(inside), inside, rtol=1e-5, atol=0)
     assert (((outside - nearest) * (inside - nearest)).sum((1, 2)) <= 0).all()
 
 
 def test_the_direction_of_a_vanishing_gradient_is_still_a_unit():
-    lengths = Threat().direction(X / X.abs().amax((1, 2), True) * 1e-30).flatten(1).norm(dim=1)
+    ball = Threat().ball(X, Threat().radius(X))
+    lengths = ball.direction(X / X.abs().amax((1, 2), True) * 1e-30).flatten(1).norm(dim=1)
     torch.testing.assert_close(lengths, torch.ones(6))
 
 

@@ -1,0 +1,80 @@
+"""Attacks by name. Each is a list of members, and each member attacks only the survivors."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from rfusat.attacks.apgd import apgd_ce, apgd_targeted
+from rfusat.attacks.losses import margin
+from rfusat.attacks.pgd import STEPS, blind_pgd, pgd
+from rfusat.attacks.race import race
+from rfusat.attacks.search import Search
+from rfusat.attacks.square import noise, square, square_if_masked
+from rfusat.compute.precision import PRECISIONS
+from rfusat.errors import UserError
+from rfusat.settings import Settings, setting
+from rfusat.threats.threat import Threat
+
+Members = dict[str, Callable[..., None]]
+
+
+@dataclass(frozen=True)
+class Method:
+    """`blind` stands in behind a channel that the attacker does not know, where it cannot keep its
+    best try. A method that `searches` does no worse with a larger budget."""
+
+    members: Members
+    blind: Members | None = None
+    searches: bool = True
+
+
+def _one_step(ascent: Callable[..., None]) -> Callable[[Search], None]:
+    return lambda search: ascent(search, steps=1, step_size=1.0, random_start=False)
+
+
+_MARGIN: Members = {"margin": partial(pgd, loss=margin)}
+_APGD: Members = {"apgd-ce": apgd_ce, "apgd-t": apgd_targeted}
+# One draw judges a frame, so one member runs: the one that no logit scale blinds.
+_BLIND: Members = {"margin": partial(blind_pgd, loss=margin)}
+ATTACKS = {
+    "auto": Method({"pgd": pgd, "race": race, "square-if-masked": square_if_masked}, _BLIND),
+    "full": Method({"pgd": pgd, "race": race, **_MARGIN, **_APGD, "square": square}, _BLIND),
+    "fgsm": Method({"fgsm": _one_step(pgd)}, {"fgsm": _one_step(blind_pgd)}, searches=False),
+    "pgd": Method({"pgd": pgd}, {"pgd": blind_pgd}),
+    "margin": Method(_MARGIN, _BLIND),
+    "apgd-ce": Method({"apgd-ce": apgd_ce}),
+    "apgd-t": Method({"apgd-t": apgd_targeted}),
+    "square": Method({"square": square}),
+    "noise": Method({"noise": noise}, {"noise": noise}, searches=False),
+}
+
+
+@dataclass(frozen=True)
+class Attack(Settings):
+    """An attack and its options. `steps` and `step_size` go to its first member."""
+
+    method: str = setting("auto", choices=ATTACKS)
+    steps: int | None = setting(None, low=1, high=1e6)
+    step_size: float | None = setting(None, low=0)
+    seed: int = setting(0, low=0, high=2**53)
+    precision: str = setting("auto", choices=PRECISIONS)
+
+    def members(self, threat: Threat) -> Members:
+        method = ATTACKS[self.method]
+        members = method.members if threat.channel.is_known else method.blind
+        if not members:
+            blind = [name for name, other in ATTACKS.items() if other.blind]
+            raise UserError(f"Against a random channel use one of: {', '.join(blind)}.")
+        name, first = next(iter(members.items()))
+        options = {k: v for k in ("steps", "step_size") if (v := getattr(self, k)) is not None}
+        for option in options.keys() - inspect.signature(first).parameters.keys():
+            raise UserError(f"The attack {self.method} takes no {option}.")
+        return members | {name: partial(first, **options)}
+
+    def is_monotone(self, threat: Threat) -> bool:
+        """Whether a frame that falls to one budget counts as fallen to any larger one."""
+        return ATTACKS[self.method].searches and threat.channel.is_known
+
+    def name(self, members: list[str]) -> str:
+        return f"PGD-{self.steps or STEPS}" if members == ["pgd"] else self.method

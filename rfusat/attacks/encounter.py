@@ -1,0 +1,136 @@
+"""A subject and the samples that it is attacked on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rfusat.attacks.attacker import Attacker
+from rfusat.attacks.catalogue import Attack
+from rfusat.attacks.inputs import checked_block, refuse_non_finite
+from rfusat.attacks.losses import cross_entropy
+from rfusat.attacks.pgd import STEP_SIZE, STEPS
+from rfusat.attacks.search import Search, decide
+from rfusat.compute.samples import pick
+from rfusat.errors import UserError
+from rfusat.progress import Progress, silent
+from rfusat.subjects.network import probe
+from rfusat.subjects.subject import Subject
+from rfusat.threats.threat import Threat
+
+_SEARCHED_ELEMENTS = 1 << 21  # of input at once, which bounds the memory
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Per frame: the attacked input, its predicted class, and who stood after each member."""
+
+    adversarial: Tensor
+    predicted: Tensor
+    stood: dict[str, Tensor]
+
+    @property
+    def stands(self) -> Tensor:
+        return list(self.stood.values())[-1]
+
+
+class Encounter:
+    """The `x`, `y` and `snr` of a block on the subject's device, with its `clean` logits."""
+
+    def __init__(self, subject: Subject, block: Any) -> None:
+        self.subject, self.x, self.snr = subject, subject.placed(block.x), block.snr
+        self.y, self.clean = block.y.to(self.x.device), subject.verdict(self.x)
+        refuse_non_finite(self.clean, "gives logits that are not finite, before any attack")
+        if self.y.min() < 0 or self.y.max() >= subject.classes:
+            raise UserError(
+                f"The model has {subject.classes} classes, "
+                f"but the labels run from {int(self.y.min())} to {int(self.y.max())}."
+            )
+        self.predicted = self.clean.argmax(1)
+
+    def safe(self, threat: Threat) -> Tensor:
+        return threat.goal.safe(self.subject.classes).to(self.y.device)[self.y]
+
+    def radius(self, threat: Threat) -> Tensor:
+        return threat.radius(self.x, self.snr)
+
+    def searched(self, threat: Threat, radius: Tensor, precision: str) -> Subject:
+        """The subject at the lowest precision that is allowed and that the budget can bear."""
+        may_round = precision == "auto" and threat.outweighs_rounding(self.x, radius)
+        return self.subject.rounded() if may_round else self.subject
+
+    def attack(
+        self,
+        threat: Threat,
+        how: Attack,
+        radius: Tensor | None = None,
+        among: Tensor | bool = True,
+        progress: Progress = silent,
+    ) -> Outcome:
+        """Attack the frames whose clean answer is safe: all, or those marked in `among`."""
+        members, safe = how.members(threat), self.safe(threat)
+        radius = self.radius(threat) if radius is None else radius
+        if threat.bounds and (self.x.min() < threat.bounds[0] or self.x.max() > threat.bounds[1]):
+            raise UserError(f"The inputs lie outside the threat's bounds, {threat.bounds}.")
+        stands = pick(safe, self.predicted)
+        stood = {name: stands.clone() for name in members}
+        outcome = Outcome(self.x.clone(), self.predicted.clone(), stood)
+        attacked = stands & among & ~safe.all(1)
+        subject = self.searched(threat, radius.masked_fill(~attacked, torch.inf), how.precision)
+        frames = attacked.nonzero()[:, 0]
+        count = -(-len(frames) // max(_SEARCHED_ELEMENTS // self.x[0].numel(), subject.chunk))
+        for index, rows in enumerate(frames.tensor_split(count) if count else []):
+            # A generator per group gives a member the same draws alone as in an ensemble.
+            attacker = Attacker.against(subject, threat, self.x, how.seed + 7919 * (index + 1))
+            search = Search(attacker, self.x[rows], safe[rows], radius[rows], self.clean[rows])
+            for position, (name, member) in enumerate(members.items(), index * len(members) + 1):
+                before = search.margin.clone()
+                member(search)
+                # Rounding may have put a closest call on the wrong side in the search.
+                search.judge_closest((search.stands & (search.margin > before)).nonzero()[:, 0])
+                stood[name][rows] = search.stands
+                progress(f"{how.method}, {threat}", position, count * len(members))
+            outcome.adversarial[rows] = search.adversarial
+            outcome.predicted[rows] = search.predicted
+        return outcome
+
+    def last_iterate(self, threat: Threat, seed: int = 0) -> Tensor:
+        """The inputs after all steps of PGD-20, which carry over to other models better than those
+        that only just fool this one."""
+        ball = threat.ball(self.x, self.radius(threat))
+        attacker = Attacker.against(self.subject, threat, self.x, seed)
+        return attacker.perturb(ball, [STEP_SIZE] * STEPS, cross_entropy, self.safe(threat))
+
+    def accuracy_on(self, x_adv: Tensor, threat: Threat) -> float:
+        """The share of frames whose answer is safe both clean and as `x_adv`."""
+        safe = self.safe(threat)
+        attacked = decide(self.subject.verdict(self.subject.placed(x_adv)), safe)
+        return int((pick(safe, self.predicted) & pick(safe, attacked)).sum()) / len(safe)
+
+
+def meet(model: nn.Module, x: Any, y: Any, snr: Any = None) -> Encounter:
+    """An encounter of a caller's own model and samples, which are checked first."""
+    block = checked_block(x, y, snr)
+    return Encounter(probe(model, block.x), block)
+
+
+@torch.inference_mode(False)
+def attack(
+    model: nn.Module,
+    x: Tensor,
+    y: Tensor,
+    threat: Threat | None = None,
+    method: str = "pgd",
+    *,
+    snr: Tensor | None = None,
+    **options: Any,
+) -> Tensor:
+    """Adversarial copies of `x`: for each sample the first found that fools the model, or else the
+    closest call. Samples that are misclassified already come back unchanged.
+
+    `options` are `steps`, `step_size` (in radii), `seed` and `precision`.
+    """
+    how = Attack.from_mapping({"method": method, **options})
+    outcome = meet(model, x, y, snr).attack(threat or Threat(), how)
+    return outcome.adversarial.to(getattr(x, "device", "cpu"))

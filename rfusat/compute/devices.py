@@ -1,0 +1,51 @@
+"""Choosing a device, and preparing it."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from rfusat.errors import UserError
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise UserError("PyTorch sees no CUDA device here. Use --device cpu or auto.")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's activations back to the system, only to fault them in
+    again on the next. That costs a compact model a quarter of its time."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+def to_model(x: Tensor, model: nn.Module) -> Tensor:
+    """`x` on the model's device, in its floating-point type."""
+    for tensor in chain(model.parameters(), model.buffers()):
+        if tensor.is_floating_point():
+            return x.to(tensor.device, tensor.dtype)
+    return x
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed what only the global generator can serve, such as dropout, and restore it after."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        yield

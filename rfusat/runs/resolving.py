@@ -1,0 +1,65 @@
+"""Where settings come from: the defaults, under a recipe, under the user's flags."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from rfusat.data.dataset import Dataset
+from rfusat.models.catalogue import default_normalization, is_factory
+from rfusat.runs.domain import ThreatChoice, domain_of
+from rfusat.runs.folder import Run
+from rfusat.runs.recipe import READING, RECIPES, Recipe, needs_model, read_recipe
+from rfusat.threats.budget import BUDGETS, override
+
+_ARCHITECTURE = ("model", "normalize", "euler_steps")
+
+
+def given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A run's settings before the data are known. `recipe` is checked, and names the data."""
+
+    named: str | None
+    values: dict[str, Any]
+    recipe: Recipe
+
+    @classmethod
+    def of(
+        cls, recipe: str | os.PathLike[str] | None, flags: Mapping[str, Any], resumed: Run | None
+    ) -> Self:
+        named = recipe if isinstance(recipe, str) and recipe in RECIPES else None
+        files = [resumed and resumed.config, None if named else recipe]
+        stored = override(*(read_recipe(Path(file))[0] for file in files if file is not None))
+        values = override(stored, flags)
+        if (init := Recipe.from_mapping(values).init) and not resumed:
+            parent = Run(init).recipe.to_mapping()
+            values = {key: parent[key] for key in _ARCHITECTURE if key in parent} | values
+        if is_factory(model := str(values.get("model"))) and "model" not in flags:
+            raise needs_model(model)  # a file alone never names code to run
+        return cls(named, values, Recipe.from_mapping(values))
+
+    def settled(self, data: Dataset) -> Recipe:
+        """With the named recipe beneath, and every default that depends on the data spelled out."""
+        beneath = RECIPES[self.named](data.source, self.recipe) if self.named else {}
+        recipe, samples = Recipe.from_mapping(override(beneath, self.values)), len(data.train)
+        settled = domain_of(data).threat_for(recipe).budgets()
+        settled |= {"epochs": recipe.epochs_for(samples), "batch_size": recipe.batch_for(samples)}
+        if not is_factory(recipe.model):
+            settled["normalize"] = recipe.normalize or default_normalization(data.shape)
+        return replace(recipe, **settled, init=recipe.init and str(Path(recipe.init).resolve()))
+
+
+def inherited(recipe: Recipe | None, flags: Mapping[str, Any], own_data: bool) -> dict[str, Any]:
+    """`flags` over a run's threat and seed and, on its own data, its selection."""
+    names = {*ThreatChoice.names(), *READING, "seed"} - {"dataset"}
+    if own_data:
+        names |= {"classes", "snr"}
+    if flags.keys() & BUDGETS:
+        names.remove("norm")  # a PSR means ℓ2 and an ε means ℓ∞
+    stored = recipe.to_mapping() if recipe else {}
+    return override({key: value for key, value in stored.items() if key in names}, flags)

@@ -1,0 +1,1 @@
+"""The classifier under test, behind one interface."""

@@ -1,0 +1,130 @@
+"""A faster equal of any model in eval mode, for input gradients only.
+
+torch.fx traces as much of the model as it can. There, BatchNorm is folded into the convolutions
+before it, and convolutions run channels-last on frozen weights. The rest stays as it is.
+"""
+
+import copy
+import operator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from rfusat.models.classifier import as_planes
+
+_SUMS = (operator.add, torch.add, "add", "add_")
+
+
+class View:
+    """It shares the weights of `model`, and sees their changes at each `refresh`."""
+
+    def __init__(self, model: nn.Module) -> None:
+        shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+        self.network = _rewritten(copy.deepcopy(model, shared))
+        self.frozen = [m for m in self.network.modules() if isinstance(m, _Convolution | _Affine)]
+
+    @torch.no_grad()
+    def refresh(self, dtype: torch.dtype) -> None:
+        for layer in self.frozen:
+            layer.refresh(dtype)
+
+
+def _scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
+    scale = (norm.running_var + norm.eps).rsqrt() * norm.weight
+    return scale, torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
+
+
+class _Affine(nn.Module):
+    """BatchNorm in eval mode, whose own backward pass is slow."""
+
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def refresh(self, dtype: torch.dtype) -> None:
+        self.scale, self.shift = (part.to(dtype) for part in _scale_and_shift(self.norm))
+
+    def forward(self, h: Tensor) -> Tensor:
+        shape = -1, *[1] * (h.ndim - 2)
+        return torch.addcmul(self.shift.view(shape), h, self.scale.view(shape))
+
+
+class _Convolution(nn.Module):
+    """`conv`, then the scale of `norm` if there is one and, if it `shifts`, its shift."""
+
+    def __init__(self, conv: Any) -> None:
+        super().__init__()
+        self.conv, self.shifts = conv, False
+        self.norm: nn.Module | None = None
+        self.geometry: Any = [conv.stride, conv.padding, conv.dilation]
+        if isinstance(conv, nn.Conv1d):
+            heights = zip((1, 0, 1), self.geometry, strict=True)
+            self.geometry = [v if isinstance(v, str) else (height, *v) for height, v in heights]
+
+    def refresh(self, dtype: torch.dtype) -> None:
+        weight, bias = as_planes(self.conv.weight), self.conv.bias
+        if self.norm is not None:
+            scale, shift = _scale_and_shift(self.norm)
+            weight = weight * scale.view(-1, 1, 1, 1)
+            bias = None if bias is None else bias * scale
+            if self.shifts:
+                bias = shift if bias is None else bias + shift
+        self.weights: Any = [None if v is None else v.detach().to(dtype) for v in (weight, bias)]
+
+    def forward(self, h: Tensor) -> Tensor:
+        (weight, bias), (stride, padding, dilation) = self.weights, self.geometry
+        planes = torch.conv2d(
+            as_planes(h), weight, bias, stride, padding, dilation, self.conv.groups
+        )
+        return planes if h.ndim == 4 else planes.squeeze(2)
+
+
+def _rewritten(module: nn.Module) -> nn.Module:
+    """`module` as a folded graph or, if it cannot be traced, with its parts as such."""
+    if not any(map(_is_convolution, list(module.modules())[1:])):
+        return module
+    # A hook would be lost, or be handed a tracer's stand-ins for tensors.
+    if not any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+        with suppress(Exception):  # a forward pass can fail to trace in any way
+            return _folded(fx.symbolic_trace(module))
+    for name, child in list(module.named_children()):
+        setattr(module, name, _rewritten(child))
+    return module
+
+
+def _folded(traced: fx.GraphModule) -> fx.GraphModule:
+    convolutions: dict[fx.Node, _Convolution] = {}
+    for node in traced.graph.find_nodes(op="call_module"):
+        layer = traced.get_submodule(node.target)
+        faster: nn.Module | None = None
+        if _is_convolution(layer):
+            faster = convolutions[node] = _Convolution(layer)
+        elif type(layer) in (nn.BatchNorm1d, nn.BatchNorm2d) and _is_plain_norm(layer):
+            (source,) = node.args
+            terms = source.args if source.target in _SUMS and not source.kwargs else [source]
+            # Folding changes these values, so nothing else may read them.
+            if all(t in convolutions for t in terms) and all(
+                len(value.users) == 1 for value in (source, *terms)
+            ):
+                for term in terms:
+                    convolutions[term].norm = layer
+                convolutions[terms[0]].shifts = True
+                faster = nn.Identity()
+            else:
+                faster = _Affine(layer)
+        if faster is not None:
+            node.target = f"faster_{node.name}"
+            traced.add_submodule(node.target, faster)
+    traced.recompile()
+    return traced
+
+
+def _is_convolution(layer: nn.Module) -> bool:
+    return type(layer) in (nn.Conv1d, nn.Conv2d) and layer.padding_mode == "zeros"
+
+
+def _is_plain_norm(norm: Any) -> bool:
+    return norm.running_mean is not None and norm.affine
