@@ -53,6 +53,7 @@ def _ode_evaluations(**more: Any) -> list[dict[str, Any]]:
 _CONDITIONS = ["none", "isometric", "hosszu", "jensen", "additive", "quadratic"]
 _WEIGHTS = {f"λ₁={weight}": {"ulam": "jensen", "ulam_weight": weight} for weight in (0.1, 0.5, 1)}
 
+TIMED_STUDIES = ("table8",)  # their runs do not share a GPU, which would lengthen their epochs
 STUDIES: dict[str, dict[str, Any]] = {
     "table1": _paper(_CIFAR, _defenses("base", "US-AT")),
     "table2": _paper(["cifar10"], _defenses("base", "US-AT"), model="preactresnet34"),

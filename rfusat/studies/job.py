@@ -1,17 +1,17 @@
-"""One run of a study. As a program, this module does the job that it reads from standard input."""
+"""One run of a study."""
 
 import json
-import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TextIO
+from typing import Any, Self
 
 from rfusat.errors import UserError
 from rfusat.jobs.evaluating import evaluate_run
 from rfusat.jobs.training import train
 from rfusat.models.catalogue import is_factory
+from rfusat.progress import Progress
 from rfusat.runs.folder import Run, read_json, write_json
 
 # Written once training is wholly done: the folder of each evaluation since, by its settings.
@@ -41,23 +41,26 @@ class Job:
     def is_finished(self) -> bool:
         return self.is_trained and not self._missing_evaluations()
 
-    def __call__(self) -> str | None:
-        """Do what remains, writing to the log. Returns the reason if that fails."""
+    def __call__(self, pause: Callable[[], None] = lambda: None) -> str | None:
+        """Do what remains, with a `pause` after each step. Returns the reason if that fails."""
         Path(self.log).parent.mkdir(parents=True, exist_ok=True)
         with Path(self.log).open("a", buffering=1, encoding="utf-8") as log:
+
+            def progress(stage: str, done: int, total: int) -> None:
+                if total:
+                    pause()
+                else:
+                    log.write(f"{stage}\n")
+
             try:
-                self._complete(log)
-            except Exception as error:  # the study's other runs go on, whatever stopped this one
+                self._complete(progress)
+            except (Exception, SystemExit) as error:  # the other runs go on, whatever stopped this
                 expected = isinstance(error, UserError | OSError)
                 log.write(f"{error}\n" if expected else traceback.format_exc())
                 return " ".join((str(error) if expected else repr(error)).split())
         return None
 
-    def _complete(self, log: TextIO) -> None:
-        def progress(stage: str, done: int, total: int) -> None:
-            if total == 0:
-                log.write(f"{stage}\n")
-
+    def _complete(self, progress: Progress) -> None:
         record = Path(self.folder, _RECORD)
         if not self.is_trained:
             record.unlink(missing_ok=True)
@@ -80,7 +83,3 @@ class Job:
 
 def _key(evaluation: dict[str, Any]) -> str:
     return json.dumps(evaluation, sort_keys=True)
-
-
-if __name__ == "__main__":
-    sys.exit(Job(**json.load(sys.stdin))())

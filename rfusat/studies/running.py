@@ -15,11 +15,11 @@ from rfusat.progress import Progress, silent
 from rfusat.runs.folder import Run, read_json, write_json
 from rfusat.runs.recipe import FORMAT_VERSION
 from rfusat.settings import Settings, read_toml, setting
-from rfusat.studies.builtin import STUDIES
+from rfusat.studies.builtin import STUDIES, TIMED_STUDIES
 from rfusat.studies.estimate import Estimator
 from rfusat.studies.grid import Grid
 from rfusat.studies.job import Job
-from rfusat.studies.local import Outcomes, run_locally, threads_each, visible_gpus
+from rfusat.studies.local import RUNS_PER_GPU, Outcomes, run_locally, threads_each, visible_gpus
 from rfusat.studies.plan import Entry, plan
 from rfusat.studies.reporting import write_reports
 from rfusat.studies.slurm import run_array, slurm_executor
@@ -30,7 +30,10 @@ _RECORD = "study.json"
 @dataclass(frozen=True)
 class Scheduling(Settings):
     workers: int | None = setting(
-        None, "Runs at a time. Default: one per GPU, or else one per core.", low=1, high=10_000
+        None,
+        f"Runs at a time. Default: {RUNS_PER_GPU} per GPU, else one per core.",
+        low=1,
+        high=1e4,
     )
     slurm: bool = setting(False, "Submit the runs to Slurm as a job array, and wait for it.")
     minutes: int = setting(240, "Slurm's time limit. A longer run is queued again.", low=5)
@@ -67,29 +70,32 @@ def study(
         executor = slurm_executor(folder / "slurm", asked.minutes, sbatch or {}, asked.workers)
     cells = grid.cells()
     gpus = [] if all(cell.settings.get("device") == "cpu" for cell in cells) else visible_gpus()
-    slots = asked.workers or len(gpus) or torch.get_num_threads()
+    per_gpu = 1 if title in TIMED_STUDIES else RUNS_PER_GPU
+    slots = asked.workers or per_gpu * len(gpus) or torch.get_num_threads()
     slots = min(slots, len(cells) * len(grid.seeds))
-    estimator = Estimator(threads_each(slots)) if dry_run else None
+    processes = min(slots, len(gpus) or slots)
+    estimator = Estimator(threads_each(processes)) if dry_run else None
     allowed = [*allow_models, flags.get("model", "")]
     entries = plan(grid, folder, allowed, estimator, not asked.slurm, progress)
     if dry_run:
-        return _document(title, entries, {}) | _total_time(entries, slots)
+        estimate = {"workers": slots, "estimated_seconds": _total_seconds(entries, processes)}
+        return _document(title, entries, {}) | estimate | {"reports": []}
     with sole_writer(folder):
         write_json(folder / _RECORD, _document(title, entries, {}))
         # Seed by seed, so that a study that is cut short has every configuration's first seeds.
         jobs = [entry.jobs[seed] for seed in grid.seeds for entry in entries]
         waiting, failures = [job for job in jobs if not job.is_finished], {}
         progress(f"{len(waiting)} of {len(jobs)} runs remain. Logs: {folder / 'logs'}", 0, 0)
-        if waiting and executor:
-            failures = _follow(run_array(waiting, executor, progress), len(waiting), progress)
-        elif waiting:
-            outcomes = run_locally(waiting, min(slots, len(waiting)), gpus)
+        if waiting:
+            if executor:
+                outcomes = run_array(waiting, executor, progress)
+            else:
+                outcomes = run_locally(waiting, min(slots, len(waiting)), gpus)
             failures = _follow(outcomes, len(waiting), progress)
         document = _document(title, entries, failures)
         write_json(folder / _RECORD, document)
-        return document | {
-            "reports": write_reports(title, entries, grid.baseline, failures, folder)
-        }
+        reports = write_reports(title, entries, grid.baseline, failures, folder)
+    return document | {"reports": reports}
 
 
 def _read(source: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
@@ -124,9 +130,8 @@ def _follow(outcomes: Outcomes, total: int, progress: Progress) -> dict[str, str
             name = "/".join(Path(job.folder).parts[-2:])
             if reason:
                 failures[job.folder] = reason
-            progress(
-                f"[{done}/{total}] {name} {f'failed: {reason}' if reason else 'finished'}", 0, 0
-            )
+            ending = f"failed: {reason}" if reason else "finished"
+            progress(f"[{done}/{total}] {name} {ending}", 0, 0)
             progress("Runs", done, total)
     return failures
 
@@ -155,8 +160,8 @@ def _state(job: Job) -> str:
     return "started" if Run(job.folder).config.is_file() else "new"
 
 
-def _total_time(entries: Sequence[Entry], workers: int) -> dict[str, Any]:
-    busy = [0.0] * workers
+def _total_seconds(entries: Sequence[Entry], processes: int) -> float:
+    busy = [0.0] * processes
     for seconds in (seconds for entry in entries for seconds in entry.seconds.values()):
         busy[busy.index(min(busy))] += seconds
-    return {"workers": workers, "estimated_seconds": max(busy), "reports": []}
+    return max(busy)

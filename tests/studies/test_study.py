@@ -3,7 +3,6 @@ import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 import tomli_w
@@ -12,7 +11,7 @@ from click.testing import CliRunner
 import rfusat
 from rfusat.cli.main import main
 from rfusat.runs.folder import Run
-from rfusat.studies import local, reporting, running
+from rfusat.studies import reporting, running
 from rfusat.studies.job import Job
 
 DIES_IN_A_WORKER = """
@@ -20,7 +19,7 @@ import os, signal, sys
 import rfusat
 
 def model(shape, classes):
-    if sys.argv[0].endswith("job.py"):
+    if sys.argv[0].endswith("worker.py"):
         os.kill(os.getpid(), signal.SIGKILL)
     return rfusat.build_model("compact", shape, classes)
 """
@@ -136,23 +135,3 @@ def test_each_threat_has_its_own_report_and_each_method_its_baseline(tiny, tmp_p
         ("gat, ulam=none", None),
         ("gat, jensen", "gat, ulam=none"),
     ]
-
-
-def test_workers_take_the_gpus_in_turn_and_stop_with_the_study(monkeypatch):
-    started = []
-
-    class Worker:
-        def __init__(self, job, limits):
-            self.job, self.gpu, self.process = job, limits["CUDA_VISIBLE_DEVICES"], Mock()
-            self.process.poll.return_value = 0 if job == "quick" else None
-            started.append(self)
-
-        def finish(self):
-            return None
-
-    monkeypatch.setattr(local, "_Worker", Worker)
-    outcomes = local.run_locally(["slow", "quick", "slow", "waiting"], 3, ["4", "6"])
-    assert next(outcomes) == ("quick", None)
-    outcomes.close()
-    assert [worker.gpu for worker in started] == ["4", "6", "4"]
-    assert [worker.process.kill.called for worker in started] == [True, False, True]
