@@ -1,9 +1,13 @@
 """How far a measured figure can be trusted."""
 
-import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from functools import partial
+from statistics import fmean, stdev
+from typing import Any
+
+from scipy import stats
 
 _ROUNDING = 1e-12  # a spread this far below the values themselves is no spread
 
@@ -26,27 +30,17 @@ def mean_interval(values: Sequence[float]) -> float | None:
     """The half-width of the mean's 95% Student interval. One value has none."""
     if len(values) < 2:
         return None
-    return _t_95(len(values) - 1) * math.sqrt(_variance_of_mean(values))
+    return float(stats.t.ppf(0.975, len(values) - 1) * stdev(values) / len(values) ** 0.5)
 
 
 def welch_test(first: Sequence[float], second: Sequence[float]) -> Difference:
     """mean(first) − mean(second), for independent samples whose variances may differ."""
-    difference = fmean(first) - fmean(second)
-    if min(len(first), len(second)) < 2:
-        return Difference(difference)
-    a, b = _variance_of_mean(first), _variance_of_mean(second)
-    if _is_rounding(a + b, [*first, *second]):
-        return Difference(difference)
-    df = (a + b) ** 2 / (a**2 / (len(first) - 1) + b**2 / (len(second) - 1))
-    return _t_test(difference, math.sqrt(a + b), df)
+    return _t_test(partial(stats.ttest_ind, equal_var=False), first, second)
 
 
 def paired_test(first: Sequence[float], second: Sequence[float]) -> Difference:
     """mean(first − second), for values that belong together by position."""
-    gaps = [a - b for a, b in zip(first, second, strict=True)]
-    if len(gaps) < 2 or _is_rounding(_variance_of_mean(gaps), [*first, *second]):
-        return Difference(fmean(gaps))
-    return _t_test(fmean(gaps), math.sqrt(_variance_of_mean(gaps)), len(gaps) - 1)
+    return _t_test(stats.ttest_rel, first, second)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -58,22 +52,15 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def _variance_of_mean(values: Sequence[float]) -> float:
-    return variance(values) / len(values)
-
-
-def _is_rounding(squared_error: float, values: Sequence[float]) -> bool:
-    return math.sqrt(squared_error) <= _ROUNDING * max(map(abs, values))
-
-
-def _t_test(difference: float, error: float, df: float) -> Difference:
-    from scipy.special import stdtr  # training imports this module, and needs no SciPy
-
-    t = difference / error
-    return Difference(difference, _t_95(df) * error, t, df, 2 * float(stdtr(df, -abs(t))))
-
-
-def _t_95(df: float) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(df, 0.975))
+def _t_test(test: Any, first: Sequence[float], second: Sequence[float]) -> Difference:
+    difference = fmean(first) - fmean(second)
+    if min(len(first), len(second)) < 2:
+        return Difference(difference)
+    # SciPy warns of a lack of spread, which the check below deals with.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        found = test(first, second)
+        low, high = map(float, found.confidence_interval())
+    if not high - low > _ROUNDING * max(map(abs, [*first, *second])):
+        return Difference(difference)
+    t, df, p = map(float, (found.statistic, found.df, found.pvalue))
+    return Difference(difference, (high - low) / 2, t, df, p)

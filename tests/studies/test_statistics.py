@@ -1,8 +1,8 @@
 import csv
+from dataclasses import astuple
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from rfusat.studies.statistics import (
     holm,
@@ -12,23 +12,18 @@ from rfusat.studies.statistics import (
 )
 
 
-def assert_matches(found, expected):
-    low, high = expected.confidence_interval()
-    assert (found.t, found.df, found.p) == pytest.approx(
-        (expected.statistic, expected.df, expected.pvalue)
-    )
-    assert found.difference == pytest.approx((low + high) / 2)
-    assert found.interval == pytest.approx((high - low) / 2)
+def test_students_sleep_data_give_the_textbook_tests():
+    """Cushny and Peebles's extra hours of sleep, with the figures that R's t.test prints."""
+    first = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
+    second = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
+    paired, welch = astuple(paired_test(first, second)), astuple(welch_test(first, second))
+    assert paired == pytest.approx((-1.58, 0.8799, -4.0621, 9, 0.002833), rel=1e-4)
+    assert welch == pytest.approx((-1.58, 1.7855, -1.8608, 17.776, 0.07939), rel=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_intervals_and_tests_match_scipy(seed):
-    rng = np.random.default_rng(seed)
-    a, b = (rng.normal(0.5, rng.uniform(1e-3, 0.1), rng.integers(2, 20)).tolist() for _ in "ab")
-    twin = (a + rng.normal(0.01, 0.01, len(a))).tolist()
-    assert_matches(welch_test(a, b), stats.ttest_ind(a, b, equal_var=False))
-    assert_matches(paired_test(a, twin), stats.ttest_rel(a, twin))
-    assert mean_interval(a) == pytest.approx(stats.t.interval(0.95, len(a) - 1, 0, stats.sem(a))[1])
+def test_two_values_have_the_interval_of_cauchys_distribution():
+    assert mean_interval([0.4, 0.6]) == pytest.approx(0.1 * np.tan(0.475 * np.pi))
+    assert mean_interval([0.5, 0.5]) == 0
 
 
 def test_one_value_or_no_spread_gives_a_difference_and_no_test():
