@@ -15,9 +15,8 @@ from rfusat import __version__
 from rfusat.data.formats.store import check_destination, dataset_file, write_dataset
 from rfusat.progress import Progress, silent
 from rfusat.settings import Settings, setting
-from rfusat.simulation.backend import Backend
 from rfusat.simulation.flowgraph import gnuradio_installed
-from rfusat.simulation.generator import Batch, FrameGenerator
+from rfusat.simulation.generator import Backend, Batch, FrameGenerator
 from rfusat.simulation.gnuradio_backend import GnuRadioBackend
 from rfusat.simulation.numpy_backend import NumpyBackend
 from rfusat.simulation.settings import Simulation
@@ -36,8 +35,6 @@ class Workers(Settings):
 def simulate(
     out: str | Path,
     *,
-    backend: str | None = None,
-    seed: int | None = None,
     config: str | Path | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -47,11 +44,10 @@ def simulate(
 ) -> Path:
     """Write a simulated dataset to `out`, a folder or an .h5 file, and return the file's path.
 
-    `settings` are the fields of `Simulation`. They, `backend` (default "auto") and `seed`
-    (default 0) take precedence over the TOML file `config`.
+    `settings` are the fields of `Simulation`, such as `backend` and `seed`. They take
+    precedence over the TOML file `config`.
     """
-    named = {"backend": backend, "seed": seed}
-    settings |= {key: value for key, value in named.items() if value is not None}
+    settings = {key: value for key, value in settings.items() if value is not None}
     simulation, resources = Simulation.load(config, settings), Workers(workers, timeout)
     path = dataset_file(out)
     check_destination(path, simulation.frames, simulation.frame_length, overwrite)

@@ -32,13 +32,14 @@ _BLOCK_DIED = "thread_body_wrapper"  # GNU Radio logs this, and then waits for t
 _CHATTER = re.compile(r">>> (Loading|Generating|Warning: This flow graph may not)")
 _COMPILE_SECONDS = 60
 _QUOTED_LINES = 20
+_ALL_OUTPUT: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
 
 
 def gnuradio_installed() -> bool:
     return shutil.which("grcc") is not None
 
 
-def find_grcc() -> Path:
+def find_grcc() -> str:
     found = shutil.which("grcc")
     if found is None:
         raise UserError(
@@ -46,28 +47,16 @@ def find_grcc() -> Path:
             "`apt install gnuradio` or `conda install -c conda-forge gnuradio`, "
             "or use --backend numpy with the built-in modulations."
         )
-    return Path(found).absolute()
+    return str(Path(found).absolute())
 
 
 def compile_flowgraphs(sources: Sequence[Path], folder: Path, timeout: float) -> str:
     """Write each flowgraph's program into `folder`, and return GNU Radio's version."""
     names = ", ".join(map(str, sources))
-    command: list[str | Path] = [
-        find_grcc(),
-        "-o",
-        folder,
-        *(source.absolute() for source in sources),
-    ]
+    command = [find_grcc(), "-o", str(folder), *(str(source.absolute()) for source in sources)]
     limit = max(timeout, _COMPILE_SECONDS)
     try:
-        result = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            timeout=limit,
-        )
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, timeout=limit, **_ALL_OUTPUT)
     except subprocess.TimeoutExpired:
         raise UserError(f"grcc hung on {names} and was ended after {limit:g} s.") from None
     if result.returncode or not any(folder.glob("*.py")):
@@ -85,7 +74,7 @@ class Flowgraph:
 
     def __init__(self, source: Path, program: Path, timeout: float) -> None:
         self.source, self._folder, self._timeout = source, program.parent, timeout
-        with find_grcc().open(errors="replace") as script:
+        with Path(find_grcc()).open(errors="replace") as script:
             interpreter = shlex.split(script.readline().removeprefix("#!"))
         self._command = [*interpreter, "-u", str(_HOST), str(program), str(timeout), _DONE]
         self._children: list[subprocess.Popen[str]] = []
@@ -128,14 +117,7 @@ class Flowgraph:
             if self._closed:
                 raise RuntimeError(f"{self.source} has been closed")
             if not self._idle:
-                pipe = subprocess.PIPE
-                child = subprocess.Popen(
-                    self._command,
-                    stdin=pipe,
-                    stdout=pipe,
-                    stderr=subprocess.STDOUT,
-                    errors="replace",
-                )
+                child = subprocess.Popen(self._command, stdin=subprocess.PIPE, **_ALL_OUTPUT)
                 self._children.append(child)
                 self._idle.append(child)
             self._running += 1

@@ -10,14 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfusat.signals.channel import draw_channel
-from rfusat.simulation.backend import Backend
 from rfusat.simulation.framing import Framing, finish_frames
-from rfusat.simulation.messages import Audio, draw_symbols, draw_tones
+from rfusat.simulation.gnuradio_backend import GnuRadioBackend
+from rfusat.simulation.messages import Audio, draw_tones
+from rfusat.simulation.numpy_backend import NumpyBackend
 from rfusat.simulation.settings import Simulation
 
 BATCH_SAMPLES = 1 << 19  # transmitted per batch. Batches are seeded, so this decides the data
 Batch = tuple[str, NDArray[np.float32], NDArray[np.int64], NDArray[np.float32]]
 """A split's name, then x [n, 2, length], y [n] and snr [n]."""
+Backend = NumpyBackend | GnuRadioBackend
+"""It transmits and propagates, for several threads at once. Everything else is shared."""
 
 
 class FrameGenerator:
@@ -76,7 +79,8 @@ class FrameGenerator:
         self, framing: Framing, split: str, count: int, rng: np.random.Generator
     ) -> NDArray:
         if not framing.analogue:
-            return draw_symbols(count, framing.items, rng)
+            # A uniform byte per symbol, of which a transmitter uses the low bits.
+            return rng.integers(256, size=(count, framing.items), dtype=np.uint8)
         if self._recording is not None:
             return self._recording.draw(split, count, framing.items, rng)
         return draw_tones(self._simulation, count, framing.items, rng)

@@ -1,4 +1,4 @@
-"""What the transmitters are given to send: random bytes, random tones or a WAV file's sound."""
+"""What the analogue transmitters send: random tones or a WAV file's sound."""
 
 import warnings
 from fractions import Fraction
@@ -15,11 +15,6 @@ MAX_AUDIO_SAMPLES = 1 << 25  # after resampling: 22 minutes at 25 kHz
 _MAX_RATE_RATIO = 1000
 _SILENCE = 1e-4  # of the file's mean power
 _SILENCE_WINDOW = 32  # audio samples
-
-
-def draw_symbols(count: int, items: int, rng: np.random.Generator) -> NDArray[np.uint8]:
-    """[count, items]: a uniform byte per symbol, of which a transmitter uses the low bits."""
-    return rng.integers(256, size=(count, items), dtype=np.uint8)
 
 
 def draw_tones(

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfusat.signals import filters
+from rfusat.signals.constellations import pam, psk, qam
 
 if TYPE_CHECKING:
     from rfusat.simulation.settings import Simulation
@@ -23,18 +24,6 @@ class Modulation:
     analogue: bool = False
 
 
-def _psk(order: int, turn: float = 0.0) -> NDArray:
-    return np.exp(2j * np.pi * (np.arange(order) + turn) / order)
-
-
-def _pam(order: int) -> NDArray:
-    return np.arange(1 - order, order, 2)
-
-
-def _qam(side: int) -> NDArray:
-    return (_pam(side)[:, None] + 1j * _pam(side)).ravel()
-
-
 def _linear(points: NDArray, symbols: NDArray, simulation: Simulation) -> NDArray:
     points = points / np.sqrt(np.mean(abs(points) ** 2))
     pulse = filters.root_raised_cosine(simulation.samples_per_symbol, simulation.rolloff)
@@ -44,14 +33,14 @@ def _linear(points: NDArray, symbols: NDArray, simulation: Simulation) -> NDArra
 
 def _cpfsk(symbols: NDArray, simulation: Simulation) -> NDArray:
     period = simulation.samples_per_symbol
-    levels = np.repeat(_pam(2)[symbols % 2], period)
+    levels = np.repeat(pam(2)[symbols % 2], period)
     return _frequency_modulate(levels, np.pi * simulation.cpfsk_index / period)
 
 
 def _gfsk(symbols: NDArray, simulation: Simulation) -> NDArray:
     period = simulation.samples_per_symbol
     pulse = filters.gaussian_pulse(period, simulation.gfsk_bt)
-    levels = filters.filter_stream(_pam(2)[symbols % 2], pulse, period).real
+    levels = filters.filter_stream(pam(2)[symbols % 2], pulse, period).real
     return _frequency_modulate(levels, simulation.gfsk_sensitivity)
 
 
@@ -79,15 +68,15 @@ def _frequency_modulate(levels: NDArray, radians_per_sample: float) -> NDArray:
 
 
 MODULATIONS = {
-    "8PSK": Modulation("linear", partial(_linear, _psk(8))),
+    "8PSK": Modulation("linear", partial(_linear, psk(8))),
     "AM-DSB": Modulation("am_dsb", _am_dsb, analogue=True),
     "AM-SSB": Modulation("am_ssb", _am_ssb, analogue=True),
-    "BPSK": Modulation("linear", partial(_linear, _psk(2))),
+    "BPSK": Modulation("linear", partial(_linear, psk(2))),
     "CPFSK": Modulation("fsk", _cpfsk),
     "GFSK": Modulation("fsk", _gfsk),
-    "PAM4": Modulation("linear", partial(_linear, _pam(4))),
-    "QAM16": Modulation("linear", partial(_linear, _qam(4))),
-    "QAM64": Modulation("linear", partial(_linear, _qam(8))),
-    "QPSK": Modulation("linear", partial(_linear, _psk(4, turn=0.5))),
+    "PAM4": Modulation("linear", partial(_linear, pam(4))),
+    "QAM16": Modulation("linear", partial(_linear, qam(4))),
+    "QAM64": Modulation("linear", partial(_linear, qam(8))),
+    "QPSK": Modulation("linear", partial(_linear, psk(4, turn=0.5))),
     "WBFM": Modulation("wbfm", _wbfm, analogue=True),
 }

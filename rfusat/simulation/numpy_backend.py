@@ -26,9 +26,11 @@ class NumpyBackend:
         return MODULATIONS[name].analogue
 
     def transmit(self, name: str, message: NDArray, factor: int) -> NDArray[np.complex64]:
+        """Modulate a stream of bytes or audio, at `factor` I/Q samples per item."""
         return MODULATIONS[name].modulate(message, self._simulation)
 
     def propagate(self, excerpts: Excerpts) -> NDArray[np.complex64]:
+        """[count, frame length]: each excerpt after its own channel, before noise."""
         draws = excerpts.draws
         faded = _fade(self._resample(excerpts), excerpts)
         turns = draws.carrier_offset[:, None] * np.arange(faded.shape[1])

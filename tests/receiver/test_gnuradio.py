@@ -25,7 +25,7 @@ def flowgraph(request, tmp_path_factory):
         pytest.skip(f"needs GNU Radio, and onnxruntime for its Python in {SITE}")
     exported, folder = request.getfixturevalue("exported"), tmp_path_factory.mktemp("compiled")
     compile_flowgraphs([exported.flowgraph], folder, timeout=60)
-    python = find_grcc().read_text().splitlines()[0].removeprefix("#!").split()
+    python = Path(find_grcc()).read_text().splitlines()[0].removeprefix("#!").split()
 
     def run(recording, *flags):
         return subprocess.run(
