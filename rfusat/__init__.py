@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rfusat.radio.threats import BandLimited as BandLimited
     from rfusat.radio.threats import OverTheAir as OverTheAir
     from rfusat.runs.folder import load_model as load_model
-    from rfusat.studies.comparing import compare as compare
+    from rfusat.studies.grouping import compare as compare
     from rfusat.studies.running import study as study
 
 __version__ = "0.1.0"
@@ -40,7 +40,7 @@ _HOMES = {
     "audit": "jobs.auditing",
     "build_model": "models.catalogue",
     "classify": "jobs.deploying",
-    "compare": "studies.comparing",
+    "compare": "studies.grouping",
     "evaluate": "evaluation.accuracy",
     "evaluate_run": "jobs.evaluating",
     "export": "jobs.deploying",

@@ -1,7 +1,6 @@
 """`rfusat classify`"""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,19 +12,15 @@ from rfusat.reports.tables import Table, percent
 
 
 @click.command("classify")
-@click.argument("run", type=click.Path(path_type=Path))
-@click.argument("recording", type=click.Path(path_type=Path))
-@click.option(
-    "--annotations",
-    type=click.Path(path_type=Path),
-    help="Write the recording's metadata, with these labels, to a new .sigmf-meta file.",
-)
-@click.option("--plot", type=click.Path(path_type=Path), help="Draw the labels over a spectrogram.")
+@click.argument("run")
+@click.argument("recording")
+@click.option("--annotations", metavar="FILE", help="A new .sigmf-meta file, with these labels.")
+@click.option("--plot", metavar="FILE", help="Draw the labels over a spectrogram.")
 @settings_options(Reception)
 @model_option
 @overwrite_option
 @json_option
-def command(run: Path, recording: Path, as_json: bool, **flags: Any) -> None:
+def command(run: str, recording: str, as_json: bool, **flags: Any) -> None:
     """Label the signals in a SigMF or raw complex64 recording."""
     with progress_bars() as progress:
         result = classify(run, recording, progress=progress, **given(flags))

@@ -13,7 +13,7 @@ from rfusat.cli.options import json_option, overwrite_option
 from rfusat.reports.comparison_files import PAGE
 from rfusat.reports.comparison_tables import Comparison, comparison_warnings, main_tables
 from rfusat.reports.tables import Table
-from rfusat.studies.comparing import compare
+from rfusat.studies.grouping import compare
 
 _COLUMN_GAP = 3
 

@@ -1,7 +1,5 @@
 """`rfusat export`"""
 
-from pathlib import Path
-
 import click
 
 from rfusat.cli.console import print_json
@@ -10,17 +8,12 @@ from rfusat.jobs.deploying import export
 
 
 @click.command("export")
-@click.argument("run", type=click.Path(path_type=Path))
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    required=True,
-    help="A folder for model.onnx and classify.grc.",
-)
+@click.argument("run")
+@click.option("--out", metavar="DIR", required=True, help="For model.onnx and classify.grc.")
 @model_option
 @overwrite_option
 @json_option
-def command(run: Path, out: Path, model: str | None, overwrite: bool, as_json: bool) -> None:
+def command(run: str, out: str, model: str | None, overwrite: bool, as_json: bool) -> None:
     """Write a run's model as one ONNX file, with a GNU Radio flowgraph that uses it."""
     exported = export(run, out, model=model, overwrite=overwrite)
     flowgraph = exported.flowgraph and str(exported.flowgraph)

@@ -1,6 +1,5 @@
 """`rfusat simulate`"""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -16,22 +15,17 @@ from rfusat.simulation.settings import Simulation
 @click.command(
     "simulate", epilog=f"\b\nThe flowgraphs to copy and edit are in\n{SHIPPED_FLOWGRAPHS}"
 )
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    required=True,
-    help="A folder for dataset.h5, or a file that ends in .h5.",
-)
+@click.option("--out", metavar="PATH", required=True, help="A .h5 file, or a folder to hold one.")
 @click.option(
     "--config",
-    type=click.Path(path_type=Path, exists=True, dir_okay=False),
+    type=click.Path(exists=True, dir_okay=False),
     help="A TOML file of the settings below. Flags take precedence.",
 )
 @overwrite_option
 @json_option
 @settings_options(Simulation)
 @settings_options(Workers)
-def command(out: Path, config: Path | None, overwrite: bool, as_json: bool, **flags: Any) -> None:
+def command(out: str, config: str | None, overwrite: bool, as_json: bool, **flags: Any) -> None:
     """Generate the MSR dataset: modulated frames through a fading channel, at true SNRs."""
     with progress_bars() as progress:
         path = simulate(out, config=config, overwrite=overwrite, progress=progress, **given(flags))

@@ -1,8 +1,6 @@
 """A comparison document as a folder of tables and figures."""
 
-import csv
-import io
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +16,24 @@ from rfusat.reports.comparison_tables import (
 from rfusat.reports.latex import latex_document
 from rfusat.runs.folder import write_json
 
-Rows = Sequence[Mapping[str, Any]]
 PAGE = "report.html"
-_FIGURE_FORMATS = ("png", "pdf")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SHEETS = ("summary.csv", "runs.csv", "snr.csv", "classes.csv", "tests.csv")
+_FIGURES = [f"{name}.{suffix}" for name in PLOTS for suffix in ("png", "pdf")]
+FILES = (PAGE, "report.md", "tables.tex", "comparison.json", *_SHEETS, *_FIGURES)
 
 
 def write_comparison(document: Comparison, folder: Path, title: str) -> None:
     """Replace the `FILES` in `folder`. One that this document has no content for is removed."""
     write_json(folder / "comparison.json", document)
-    for name, rows_of in _SHEETS.items():
-        if rows := rows_of(document):
-            write_file(folder / name, _csv(rows))
-        else:
-            (folder / name).unlink(missing_ok=True)
-    for name, (needs, draw) in PLOTS.items():
-        for path in (folder / f"{name}.{suffix}" for suffix in _FIGURE_FORMATS):
-            if needs(document):
-                draw(document, path)
-            else:
-                path.unlink(missing_ok=True)
-    plots = [folder / f"{name}.png" for name, (needs, _) in PLOTS.items() if needs(document)]
+    for name in *_SHEETS, *_FIGURES:
+        (folder / name).unlink(missing_ok=True)
+    for name, rows in _sheets(document).items():
+        write_file(folder / name, markup.csv_text(rows))
+    has_snr = bool(document["configurations"][0]["by_snr"])
+    plots = [folder / f"{name}.png" for name in PLOTS if has_snr or name != "snr"]
+    for plot in plots:
+        for path in plot, plot.with_suffix(".pdf"):
+            PLOTS[plot.stem](document, path)
     notes = comparison_warnings(document)
     tables = [*main_tables(document), *detail_tables(document)]
     write_file(folder / "tables.tex", latex_document(notes, tables))
@@ -55,49 +50,28 @@ def write_comparison(document: Comparison, folder: Path, title: str) -> None:
     write_file(folder / PAGE, markup.html_page(title, parts))
 
 
-def _csv(rows: Rows) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(key)) for key in columns] for row in rows)
-    return text.getvalue()
+def _sheets(document: Comparison) -> dict[str, list[dict[str, Any]]]:
+    """The rows of each sheet that has any."""
+    sheets = defaultdict(list, {"tests.csv": document["tests"]})
+    for own in document["configurations"]:
+        runs = own["runs"]
+        parts = {
+            "summary.csv": [{"seeds": len(runs)} | own["measures"]],
+            "runs.csv": [{"folder": r["folder"], "seed": r["seed"]} | r["values"] for r in runs],
+            "snr.csv": own["by_snr"],
+            "classes.csv": own["by_class"],
+        }
+        for name, rows in parts.items():
+            sheets[name] += [{"configuration": own["name"]} | _flat(row) for row in rows]
+    return {name: rows for name, rows in sheets.items() if rows}
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula, unless an apostrophe leads it."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
-
-
-def _flat(estimates: Mapping[str, Any]) -> dict[str, Any]:
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
     """Each estimate as two columns, and anything else as it is."""
-    columns = {}
-    for key, value in estimates.items():
-        is_estimate = isinstance(value, dict)
-        columns[key] = value["mean"] if is_estimate else value
-        if is_estimate:
-            columns[f"{key}_interval"] = value["interval"]
+    columns: dict[str, Any] = {}
+    for key, value in row.items():
+        if isinstance(value, dict):
+            columns |= {key: value["mean"], f"{key}_interval": value["interval"]}
+        else:
+            columns[key] = value
     return columns
-
-
-def _sheet(rows_of: Callable[[dict[str, Any]], Rows]) -> Callable[[Comparison], Rows]:
-    return lambda document: [
-        {"configuration": configuration["name"]} | _flat(row)
-        for configuration in document["configurations"]
-        for row in rows_of(configuration)
-    ]
-
-
-_SHEETS: dict[str, Callable[[Comparison], Rows]] = {
-    "summary.csv": _sheet(lambda c: [{"seeds": len(c["runs"])} | c["measures"]]),
-    "runs.csv": _sheet(
-        lambda c: [{"folder": r["folder"], "seed": r["seed"]} | r["values"] for r in c["runs"]]
-    ),
-    "snr.csv": _sheet(lambda c: c["by_snr"]),
-    "classes.csv": _sheet(lambda c: c["by_class"]),
-    "tests.csv": lambda document: document["tests"],
-}
-FILES = (
-    *(PAGE, "report.md", "tables.tex", "comparison.json", *_SHEETS),
-    *(f"{name}.{suffix}" for name in PLOTS for suffix in _FIGURE_FORMATS),
-)

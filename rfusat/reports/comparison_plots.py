@@ -1,6 +1,6 @@
 """The figures of a comparison document."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from math import ceil
 from pathlib import Path
@@ -52,15 +52,12 @@ def _with_legend(document: Comparison, path: Path, text: str) -> Iterator[Figure
         )
 
 
-def _curves(
-    document: Comparison, drawing: Figure, key: str, by: str, x_label: str, robust: str
-) -> None:
+def _curves(document: Comparison, drawing: Figure, by: str, x_label: str, attack: str) -> None:
     panels = drawing.subplots(1, 2, sharey=True)
-    for axes, measure, title in zip(
-        panels, ("natural", "robust"), ("Natural", robust), strict=True
-    ):
+    titles = {"natural": "Natural", "robust": f"Robust: {attack}"}
+    for axes, (measure, title) in zip(panels, titles.items(), strict=True):
         for configuration, style in zip(document["configurations"], _styles(document), strict=True):
-            rows = configuration[key]
+            rows = configuration["history" if by == "epoch" else "by_snr"]
             x = [row[by] for row in rows]
             mean = np.array([row[measure]["mean"] for row in rows])
             half = np.array([row[measure]["interval"] or 0 for row in rows])
@@ -77,15 +74,13 @@ def _curves(
 
 def _snr(document: Comparison, path: Path) -> None:
     with _with_legend(document, path, f"{_caption(document)} Bands are {_INTERVALS}") as drawing:
-        _curves(
-            document, drawing, "by_snr", "snr", snr_axis(document), f"Robust: {label(document)}"
-        )
+        _curves(document, drawing, "snr", snr_axis(document), label(document))
 
 
 def _epochs(document: Comparison, path: Path) -> None:
     text = f"Each run's validation sample, under its training threat. Bands are {_INTERVALS}"
     with _with_legend(document, path, text) as drawing:
-        _curves(document, drawing, "history", "epoch", "Epoch", "Robust: PGD-20")
+        _curves(document, drawing, "epoch", "Epoch", "PGD-20")
 
 
 def _trade_off(document: Comparison, path: Path) -> None:
@@ -111,8 +106,4 @@ def _caption(document: Comparison) -> str:
     return caption(document | {"other_norm": None})
 
 
-PLOTS: dict[str, tuple[Callable[[Comparison], Any], Callable[[Comparison, Path], None]]] = {
-    "snr": (lambda document: document["configurations"][0]["by_snr"], _snr),
-    "epochs": (lambda document: True, _epochs),
-    "trade-off": (lambda document: True, _trade_off),
-}
+PLOTS = {"snr": _snr, "epochs": _epochs, "trade-off": _trade_off}

@@ -39,3 +39,7 @@ def figure(
             drawing.supxlabel(text, x=0.015, ha="left", fontsize=7.5, color="0.25")
         with atomic(path) as scratch:
             drawing.savefig(scratch, format=path.suffix[1:], dpi=200)
+
+
+def shortened(name: str, limit: int) -> str:
+    return name if len(name) <= limit else f"{name[: limit - 1]}…"

@@ -1,13 +1,17 @@
-"""HTML and Markdown, in which users' text stays text."""
+"""HTML, Markdown and CSV, in which users' text stays text."""
 
+import csv
+import io
 import re
 from base64 import b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
+from typing import Any
 
 from rfusat.reports.tables import Table
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 68rem; margin: 2rem auto;
        padding: 0 1rem }
@@ -63,3 +67,18 @@ def markdown_table(table: Table) -> str:
     rule = [":--", *["--:"] * (len(headings) - 1)]
     lines = (f"| {' | '.join(row)} |" for row in [headings, rule, *rows])
     return "\n".join([markdown_text(table.title), "", *lines])
+
+
+def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+    """A column for each key that any row has."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(key)) for key in columns] for row in rows)
+    return text.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that looks like a formula, unless an apostrophe leads it."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell

@@ -10,11 +10,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.stats import binomtest
 
 from rfusat.attacks.threat import NORMS
-from rfusat.reports.figures import COLOURS, figure
+from rfusat.reports.figures import COLOURS, figure, shortened
 from rfusat.reports.summary import UNITS, Results, caption, label, snr_axis, source, threats
 from rfusat.reports.tables import percent
 
-_MAX_NAMED_CLASSES = 32
+_MAX_NAMED_CLASSES, _NAME_CHARACTERS = 32, 20
+_REFERENCE_LINE: Any = {"color": "0.4", "linestyle": "--", "linewidth": 0.9}
 _BANDS = "Bands are 95% Wilson intervals."
 
 
@@ -35,10 +36,14 @@ def _accuracy_axis(axes: Axes, x_label: str) -> None:
     axes.grid(True)
 
 
-def _banded(axes: Axes, x: list[float], y: list[float], frames: list[int], **style: Any) -> None:
-    (line,) = axes.plot(x, y, markersize=3.5, linewidth=1.4, **style)
-    low, high = zip(*map(wilson_interval, y, frames), strict=True)
-    axes.fill_between(x, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+def _column(rows: list[Results], key: str) -> list[Any]:
+    return [row[key] for row in rows]
+
+
+def _banded(axes: Axes, rows: list[Results], x: str, y: str, **style: Any) -> None:
+    (line,) = axes.plot(_column(rows, x), _column(rows, y), markersize=3.5, linewidth=1.4, **style)
+    low, high = np.transpose([wilson_interval(row[y], row["frames"]) for row in rows])
+    axes.fill_between(_column(rows, x), low, high, color=line.get_color(), alpha=0.15, linewidth=0)
 
 
 def _series(results: Results) -> list[tuple[str, str, Results]]:
@@ -49,46 +54,39 @@ def _series(results: Results) -> list[tuple[str, str, Results]]:
 
 
 def _snr(results: Results, path: Path) -> None:
-    levels, frames = ([row[key] for row in results["by_snr"]] for key in ("snr", "frames"))
     text = f"{caption(results)} {_BANDS} The legend gives the accuracy over all frames."
     with figure(path, caption=text) as drawing:
         axes = drawing.subplots()
         for (name, key, part), marker in zip(_series(results), "os^", strict=False):
-            _banded(
-                axes,
-                levels,
-                [row[key] for row in part["by_snr"]],
-                frames,
-                label=name,
-                marker=marker,
-            )
+            _banded(axes, part["by_snr"], "snr", key, label=name, marker=marker)
         if pgd := results.get("pgd"):
             name = f"Robust: {label(results, pgd['name'])} ({percent(pgd['robust'])})"
-            values = [row["robust"] for row in pgd["by_snr"]]
+            levels, values = _column(pgd["by_snr"], "snr"), _column(pgd["by_snr"], "robust")
             axes.plot(levels, values, ":", color=COLOURS[1], linewidth=1.2, label=name)
         name = f"Majority class ({percent(results['majority'])})"
-        axes.axhline(results["majority"], color="0.4", linestyle="--", linewidth=0.9, label=name)
+        axes.axhline(results["majority"], label=name, **_REFERENCE_LINE)
         _accuracy_axis(axes, snr_axis(results))
         axes.legend(loc="best")
 
 
 def _classes(results: Results, path: Path) -> None:
-    names, series = [row["class"] for row in results["by_class"]], _series(results)
+    names = [shortened(row["class"], _NAME_CHARACTERS) for row in results["by_class"]]
+    series = _series(results)
     with figure(path, caption=caption(results)) as drawing:
         axes, width = drawing.subplots(), 0.8 / len(series)
         for index, (name, key, part) in enumerate(series):
             places = np.arange(len(names)) + (index + 0.5) * width - 0.4
-            axes.bar(places, [row[key] for row in part["by_class"]], width, label=name)
+            axes.bar(places, _column(part["by_class"], key), width, label=name)
         _accuracy_axis(axes, "Class")
         axes.set_axisbelow(True)
         axes.grid(False, axis="x")
         if len(names) <= _MAX_NAMED_CLASSES:
-            axes.set_xticks(range(len(names)), _short(names), rotation=45, ha="right")
+            axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
         drawing.legend(loc="outside upper center", ncols=3, fontsize=8)
 
 
 def _confusion(results: Results, path: Path) -> None:
-    names = _short(results["classes"])
+    names = [shortened(name, _NAME_CHARACTERS) for name in results["classes"]]
     titles = {"natural": "Clean", "robust": f"Under attack: {label(results)}"}
     with figure(path, (8.4, 4.6), caption(results)) as drawing:
         panels = drawing.subplots(1, 2, sharey=True)
@@ -112,12 +110,8 @@ def _history(results: Results, path: Path) -> None:
     with figure(path, (6.4, 3.6), text) as drawing:
         axes = drawing.subplots()
         for key, name in ("natural", "Natural"), ("robust", "Robust: PGD-20"):
-            axes.plot(
-                *zip(*((row["epoch"], row[key]) for row in history), strict=True), ".-", label=name
-            )
-        axes.axvline(
-            results["kept_epoch"], color="0.4", linestyle="--", linewidth=0.9, label="Epoch kept"
-        )
+            axes.plot(_column(history, "epoch"), _column(history, key), ".-", label=name)
+        axes.axvline(results["kept_epoch"], label="Epoch kept", **_REFERENCE_LINE)
         _accuracy_axis(axes, "Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend()
@@ -130,17 +124,9 @@ def _budget(results: Results, path: Path) -> None:
         axes = drawing.subplots()
         axes.axhline(results["natural"], color=COLOURS[0], linestyle="--", label="Natural")
         if curve:
-            sizes, values = ([point[key] for point in curve["points"]] for key in (unit, "robust"))
+            points = [point | {"frames": results["frames"]} for point in curve["points"]]
             name = f"Robust: {NORMS[curve['norm']]}"
-            _banded(
-                axes,
-                sizes,
-                values,
-                [results["frames"]] * len(sizes),
-                label=name,
-                marker="s",
-                color=COLOURS[1],
-            )
+            _banded(axes, points, unit, "robust", label=name, marker="s", color=COLOURS[1])
         if minimal and unit == "psr":
             falls = np.sort(np.array(minimal["per_frame"], dtype=float))
             standing = 1 - np.arange(1, len(falls) + 1) / len(falls)
@@ -152,11 +138,11 @@ def _budget(results: Results, path: Path) -> None:
 
 def _heat_map(results: Results, path: Path) -> None:
     unit, points = results["curve"]["unit"], results["curve"]["points"]
-    levels = [row["snr"] for row in results["by_snr"]]
-    values = [[row["robust"] for row in point["by_snr"]] for point in points]
+    levels = _column(results["by_snr"], "snr")
+    values = [_column(point["by_snr"], "robust") for point in points]
     with figure(path, caption=_swept(results)) as drawing:
         axes = drawing.subplots()
-        mesh = axes.pcolormesh(levels, [point[unit] for point in points], values, vmin=0, vmax=1)
+        mesh = axes.pcolormesh(levels, _column(points, unit), values, vmin=0, vmax=1)
         axes.set(xlabel=snr_axis(results), ylabel=UNITS[unit])
         name = f"Robust accuracy, {NORMS[results['curve']['norm']]}"
         drawing.colorbar(mesh, format=PercentFormatter(1), label=name)
@@ -164,7 +150,7 @@ def _heat_map(results: Results, path: Path) -> None:
 
 def _ladder(results: Results, path: Path) -> None:
     ladder = results["ladder"]
-    names, values = ([rung[key] for rung in ladder["rungs"]] for key in ("attacker", "robust"))
+    names, values = _column(ladder["rungs"], "attacker"), _column(ladder["rungs"], "robust")
     spans = np.abs(np.array([wilson_interval(v, ladder["frames"]) for v in values]).T - values)
     with figure(path, caption=f"{_climbed(results)} Whiskers are 95% Wilson intervals.") as drawing:
         axes = drawing.subplots()
@@ -205,10 +191,6 @@ def _climbed(results: Results) -> str:
         f"attacker is {ladder['threat']}, as received. "
         f"The band is {ladder['band']:.0%} of the sample rate."
     )
-
-
-def _short(names: list[str]) -> list[str]:
-    return [name if len(name) <= 20 else f"{name[:19]}…" for name in names]
 
 
 PLOTS: dict[str, tuple[Callable[[Results], Any], Callable[[Results, Path], None]]] = {

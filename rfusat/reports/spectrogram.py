@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from rfusat.data.formats.recordings import Recording
-from rfusat.reports.figures import COLOURS, figure
+from rfusat.reports.figures import COLOURS, figure, shortened
 
 Labelled = tuple[int, int, str, float | None]
 """The first sample, the last + 1, the class and the confidence."""
@@ -73,7 +73,7 @@ def _draw_strip(strip: Axes, signals: Sequence[Labelled], rate: float, length: i
     for start, stop, label, confidence in signals:
         airtime[label] += stop - start
         spans.setdefault(label, []).append((start / rate, (stop - start) / rate))
-        text = f"{_shorten(label)}\n{confidence:.0%}"
+        text = f"{shortened(label, _LABEL_CHARACTERS)}\n{confidence:.0%}"
         if max(map(len, text.splitlines())) + 1 < _CHARACTERS_ACROSS * (stop - start) / length:
             middle = (start + stop) / 2 / rate
             box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
@@ -84,14 +84,6 @@ def _draw_strip(strip: Axes, signals: Sequence[Labelled], rate: float, length: i
         for label, (hatch, colour) in zip(labels, cycle(product(_HATCHES, COLOURS)))
     ]
     if bars:
-        strip.legend(
-            bars[:_LEGEND_CLASSES],
-            [_shorten(label) for label in labels[:_LEGEND_CLASSES]],
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-            ncols=_LEGEND_COLUMNS,
-        )
-
-
-def _shorten(label: str) -> str:
-    return label if len(label) <= _LABEL_CHARACTERS else f"{label[: _LABEL_CHARACTERS - 1]}…"
+        names = [shortened(label, _LABEL_CHARACTERS) for label in labels[:_LEGEND_CLASSES]]
+        shown = bars[:_LEGEND_CLASSES]
+        strip.legend(shown, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=_LEGEND_COLUMNS)

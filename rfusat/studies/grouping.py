@@ -1,4 +1,4 @@
-"""Comparing runs: which are seeds of one configuration, and whether they may be ranked at all."""
+"""Comparing runs that a user names: which are seeds of one configuration, and what to call it."""
 
 import os
 import re
