@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from rfusat.jobs.training import train as train
     from rfusat.models.catalogue import build_model as build_model
     from rfusat.runs.folder import load_model as load_model
-    from rfusat.studies.comparing import compare as compare
+    from rfusat.studies.grouping import compare as compare
     from rfusat.studies.running import study as study
     from rfusat.threats.air import BandLimited as BandLimited
     from rfusat.threats.air import OverTheAir as OverTheAir
@@ -40,7 +40,7 @@ _HOMES = {
     "audit": "jobs.auditing",
     "build_model": "models.catalogue",
     "classify": "jobs.deploying",
-    "compare": "studies.comparing",
+    "compare": "studies.grouping",
     "evaluate": "evaluation.accuracy",
     "evaluate_run": "jobs.evaluating",
     "export": "jobs.deploying",

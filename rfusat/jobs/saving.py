@@ -7,7 +7,7 @@ from typing import Any
 
 from rfusat.files import write_file
 from rfusat.progress import Progress
-from rfusat.reports.comparison_files import _csv as csv_text
+from rfusat.reports.markup import csv_text
 from rfusat.reports.page import write_report
 from rfusat.reports.plots import draw_results
 from rfusat.runs.folder import Run, write_json
