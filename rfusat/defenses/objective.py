@@ -15,6 +15,7 @@ from rfusat.defenses.bases import BASES, Step
 from rfusat.defenses.points import NEAR_POINTS, Logits, logits_at
 from rfusat.defenses.ulam import CONDITIONS, RESIDUAL_NORMS, input_scale
 from rfusat.errors import UserError
+from rfusat.models.draws import is_random
 from rfusat.settings import Settings, setting
 from rfusat.subjects.network import Network
 from rfusat.threats.threat import Threat
@@ -81,6 +82,11 @@ class Objective(nn.Module):
         self.base = BASES[defense.method]
         self.condition = CONDITIONS.get(str(defense.ulam))
         self.points = {*self.base.points, *(NEAR_POINTS if defense.auxiliary else ())}
+        # Separate dropout masks would make f a different function at each point.
+        self.shares_draws = bool(self.condition or defense.auxiliary) and is_random(
+            self.model.train(), network.probes
+        )
+        compiled = compiled and not self.shares_draws  # compiled code draws out of sight
         self.passes = torch.compile(self.model.__call__, dynamic=False) if compiled else None
 
     def begin(self, batch: Block, generator: Generator, number: Tensor, share_done: Tensor) -> Step:
@@ -110,10 +116,10 @@ class Objective(nn.Module):
         sampled = math.ceil(defense.ulam_share * len(x))
         if self.condition and not clean_only:
             counts = dict.fromkeys(self.condition.points, sampled) | counts
-        # Separate dropout masks would make f a different function at each point.
-        dropout = clean_only or not (self.condition or defense.auxiliary)
         with autocast(x, self.network.bf16):
-            z = logits_at(counts, self.model, *pair, dropout, self.passes)
+            z = logits_at(
+                counts, self.model, *pair, self.shares_draws and not clean_only, self.passes
+            )
             loss = base.loss(step, z).mean()
         if clean_only:
             return loss

@@ -62,7 +62,7 @@ def audit(
     is_default = dataset is None and threat is None and not flags
     if folder and is_default and model in (None, folder.recipe.model):
         with saving("audit", progress):
-            write_json(folder.path / "audit.json", result.to_dict())
+            write_json(folder.path / "audit.json", result.to_dict() | {"weights": trial.weights})
             write_report(folder)
     return result
 

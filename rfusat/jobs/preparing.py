@@ -67,6 +67,13 @@ def starting_model(recipe: Recipe, data: Dataset, own: nn.Module | None, fresh: 
     return model
 
 
+def as_applied(recipe: Recipe, data: Dataset, model: nn.Module) -> Recipe:
+    """With calibration off where it cannot be done, so that the run's record is true."""
+    spare = min(len(data.validation) - SAMPLE_FRAMES, SAMPLE_FRAMES)
+    possible = isinstance(model, Classifier) and spare >= MIN_SAMPLES_PER_CLASS * len(data.classes)
+    return replace(recipe, calibrate=recipe.calibrate and recipe.is_adversarial and possible)
+
+
 def course_for(recipe: Recipe, data: Dataset, model: nn.Module, ranks: Ranks = ALONE) -> Course:
     if recipe.samples_per_step(len(data.train)) < 2 * ranks.size:
         raise UserError(f"A batch needs two samples for each of the {ranks.size} processes.")
@@ -76,16 +83,15 @@ def course_for(recipe: Recipe, data: Dataset, model: nn.Module, ranks: Ranks = A
     held_out = data.validation.sample(2 * SAMPLE_FRAMES)
     validation = each_column(held_out, lambda column: column[:SAMPLE_FRAMES])
     spare = each_column(held_out, lambda column: column[SAMPLE_FRAMES:])
-    enough = len(spare.y) >= MIN_SAMPLES_PER_CLASS * len(data.classes)
-    wanted = recipe.calibrate and recipe.is_adversarial and isinstance(model, Classifier)
     network = fitted(model, data.train, data.classes)
     radius = threat.radius(validation.x, validation.snr)
     if recipe.precision == "auto" and threat.outweighs_rounding(validation.x, radius):
         network = network.rounded()
     objective = Objective(network, recipe, threat, domain.scale, recipe.compile)
     trainer = Trainer(objective, recipe, len(data.train), domain.augment, ranks)
+    calibrates = as_applied(recipe, data, model).calibrate
     how, keeps_last = recipe.test_attack("pgd"), recipe.keep == "last"
-    return Course(trainer, validation, spare if wanted and enough else None, how, keeps_last)
+    return Course(trainer, validation, spare if calibrates else None, how, keeps_last)
 
 
 def _inherit(model: nn.Module, parent: Run, card: Card) -> None:

@@ -22,6 +22,7 @@ from rfusat.models.catalogue import describe, is_factory
 from rfusat.progress import Progress, silent
 from rfusat.runs.domain import domain_of
 from rfusat.runs.folder import Card, Run
+from rfusat.runs.recipe import Machine
 from rfusat.runs.resolving import Draft, given
 from rfusat.runs.tensors import load_tensors, save_tensors
 from rfusat.training.course import Course
@@ -50,7 +51,12 @@ def train(
     own = model if isinstance(model, nn.Module) else None
     flags = given(settings | ({"model": model} if own is None else describe(own)))
     run = None if out is None else Run(out)
-    draft = Draft.of(recipe, flags, run if run and resume and run.config.is_file() else None)
+    resumed = run if run and resume and run.config.is_file() else None
+    if run and resume and not (resumed or dataset or recipe or flags.keys() - {*Machine.names()}):
+        raise UserError(
+            f"There is nothing to resume in {run.path}. Check the name, or leave out --resume."
+        )
+    draft = Draft.of(recipe, flags, resumed)
     with join_ranks(pick_device(draft.recipe.device)) as (ranks, device), ExitStack() as held:
         progress = progress if ranks.is_first else silent
         if run and ranks.is_first:
@@ -62,6 +68,9 @@ def train(
         run = run or Run(ranks.gather(preparing.default_folder(chosen, data, resume))[0])
         continues = resume and run.checkpoint.is_file()
         network = preparing.starting_model(chosen, data, own, not continues).to(device)
+        chosen = preparing.as_applied(chosen, data, network)
+        if resume and run.config.is_file():
+            run.recipe = preparing.as_applied(run.recipe, data, network)
         course = preparing.course_for(chosen, data, network, ranks)
         with ranks.first_before_others():
             if ranks.is_first:
@@ -124,6 +133,7 @@ def _finish(run: Run, data: Dataset, course: Course, ranks: Ranks, progress: Pro
         own = ["--model", recipe.model] if is_factory(recipe.model) else []
         results = replace(
             results,
+            weights=run.weights_digest,
             progression=course.progression(),
             ulam_residuals=ulam_residuals(sample, threat, domain_of(data).scale, recipe.ulam_norm),
             command=shlex.join(["rfusat", "train", "--recipe", str(run.config), *own]),

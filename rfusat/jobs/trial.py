@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,8 @@ class Trial:
     progress: Progress
     ranks: Ranks = ALONE
     left_out: list[str] | None = None
+    weights: str | None = None
+    notes: Sequence[str] = ()
 
     def results(self, threat: Threat, how: Attack) -> Results:
         """The figures for `threat` and, on I/Q, for the other norm's ball of the same power."""
@@ -60,7 +62,8 @@ class Trial:
             threats.append(threat.other_norm(math.prod(self.dataset.shape)))
         main, *others = self.measure(threats, how)
         other = others[0] if others else None
-        return Results(self.dataset, self.split, self.classes, main, other, left_out=self.left_out)
+        results = Results(self.dataset, self.split, self.classes, main, other)
+        return replace(results, left_out=self.left_out, weights=self.weights, notes=self.notes)
 
     def measure(
         self, threats: Sequence[Threat], how: Attack, growing: bool = False
@@ -81,6 +84,7 @@ def open_trial(
     device: torch.device,
     progress: Progress,
 ) -> Trial:
+    weights = run.weights_digest if run else None  # before loading, in case training goes on
     if run:
         model, classes = load_model(run, model), list(run.card.classes)
         own = dataset is None
@@ -96,7 +100,10 @@ def open_trial(
         progress(f"Left out, as the model has no such class: {', '.join(left_out)}", 0, 0)
     frames = frames.sample(choice.frames) if choice.frames else frames
     network = fitted(model.to(device), frames, classes)
-    return Trial(network, classes, data, choice.split, frames, progress, left_out=left_out)
+    notes = list(_differences(run, data, choice)) if run else []
+    return Trial(
+        network, classes, data, choice.split, frames, progress, ALONE, left_out, weights, notes
+    )
 
 
 def open_dataset(name: Any, choice: Any, progress: Progress) -> Dataset:
@@ -116,6 +123,26 @@ def fitted(model: nn.Module, frames: Split, classes: Sequence[str]) -> Network:
     if network.classes != len(classes):
         raise UserError(f"The model must return one tensor of logits, [samples, {len(classes)}].")
     return network
+
+
+def _differences(run: Run, data: Dataset, choice: Choice) -> Iterator[str]:
+    """How this trial differs from the run's training in ways that the user may not have meant."""
+    for name, unit in ("samples_per_symbol", "samples per symbol"), ("sample_rate", "Hz"):
+        trained, present = getattr(run.card, name), getattr(data, name)
+        if trained and present:
+            if not math.isclose(trained, present, rel_tol=0.01):
+                yield (
+                    f"The model was trained at {trained:,.10g} {unit}, and these data have "
+                    f"{present:,.10g}. They were not resampled, which may cost accuracy."
+                )
+            break  # at equal samples per symbol, the rate does not show
+    if choice.norm is None and choice.attacker == run.recipe.attacker == "white-box":
+        before, now = (Threat(**chosen.budgets()).norm for chosen in (run.recipe, choice))
+        if before != now:
+            yield (
+                f"The run was trained in {before}, and this budget is in {now}: a power ratio "
+                f"means l2 and an eps means linf. For the run's norm, add --norm {before}."
+            )
 
 
 def _own_data(run: Run, choice: Choice, progress: Progress) -> Dataset:

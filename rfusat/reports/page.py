@@ -12,8 +12,7 @@ from rfusat.runs.folder import Run, read_json
 
 def write_report(run: Run) -> None:
     parts = list(map(_evaluation, run.saved_evaluations()))
-    if (audited := run.path / "audit.json").is_file():
-        audit = read_json(audited)
+    if audit := run.saved_audit():
         parts += tag("h2", "Audit"), tag("p", audit["verdict"]), html_table(audit_table(audit))
     parts += tag("h2", "Settings"), tag("pre", run.config.read_text(encoding="utf-8-sig"))
     write_file(run.path / "report.html", html_page(run.path.resolve().name, parts))

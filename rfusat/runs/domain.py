@@ -8,7 +8,7 @@ from typing import Any
 from rfusat.data.dataset import Dataset
 from rfusat.errors import UserError
 from rfusat.settings import setting
-from rfusat.threats.air import DEFAULT_BAND, Air, Band
+from rfusat.threats.air import Air, Band
 from rfusat.threats.budget import Budget
 from rfusat.threats.threat import Threat
 from rfusat.training.augmentation import Augment, augment_iq, crop_and_flip
@@ -20,6 +20,8 @@ ATTACKERS: dict[str, Callable[[Band, Air], dict[str, Any]]] = {
     "over-the-air": lambda band, air: {"channel": air},
     "fading": lambda band, air: {"channel": replace(air, fading=True)},
 }
+_LINEAR_BANDWIDTH = 1.35  # symbol rates, at a roll-off of 0.35
+_LARGEST_OFFSET = 0.01  # of the sample rate, which only slow data reach
 # Sets in which no two classes differ only by a mirrored spectrum.
 _MIRRORABLE = ("msr", "radioml", "2016.10a", "2016.10b", "2016.04c", "rml22", "2018.01a")
 
@@ -27,8 +29,8 @@ _MIRRORABLE = ("msr", "radioml", "2016.10a", "2016.10b", "2016.04c", "rml22", "2
 @dataclass(frozen=True)
 class ThreatChoice(Budget):
     attacker: str = setting("white-box", "What else limits the attacker.", choices=ATTACKERS)
-    band: float = setting(
-        DEFAULT_BAND, "A band-limited attacker's share of the sample rate.", low=0, high=1
+    band: float | None = setting(
+        None, "A band-limited attacker's share of the rate. Default: the signals'.", low=0, high=1
     )
 
 
@@ -44,7 +46,8 @@ class Domain:
     air: Air = Air()  # noqa: RUF009 (it is frozen)
 
     def limits(self, choice: ThreatChoice) -> tuple[Band, Air]:
-        return Band(choice.band), self.air
+        suited = min(round(_LINEAR_BANDWIDTH / self.air.samples_per_symbol, 2), 1)
+        return Band(suited if choice.band is None else choice.band), self.air
 
     def threat_for(self, choice: ThreatChoice) -> Threat:
         if choice.pnr is not None and not self.true_snr:
@@ -59,7 +62,13 @@ class Domain:
 def domain_of(dataset: Dataset) -> Domain:
     if dataset.kind == "iq":
         augment = partial(augment_iq, may_mirror=dataset.source in _MIRRORABLE)
-        air = Air(samples_per_symbol=dataset.samples_per_symbol or Air.samples_per_symbol)
+        rate = max(dataset.sample_rate or Air.sample_rate, 1)
+        air = Air(
+            sample_rate=rate,
+            samples_per_symbol=dataset.samples_per_symbol or Air.samples_per_symbol,
+            clock_offset=min(Air.clock_offset, _LARGEST_OFFSET * rate),
+            carrier_offset=min(Air.carrier_offset, _LARGEST_OFFSET * rate),
+        )
         return Domain(Threat(), augment, None, True, dataset.true_snr, air)
     eps = 0.1 if dataset.source == "mnist" else 8 / 255
     augment_images = crop_and_flip if dataset.source.startswith("cifar") else None

@@ -1,12 +1,13 @@
 """A run folder, and the model in it."""
 
+import copy
 import csv
 import hashlib
 import json
 import os
 import re
-import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,19 +28,10 @@ from rfusat.settings import Settings, setting
 
 # These may change on resuming. The data are compared by their hash, not by their place.
 INCIDENTAL = ("dataset", "data_dir", "device", "compile")
-_PRODUCTS = (
-    "checkpoint.safetensors",
-    "model.safetensors",
-    "history.csv",
-    "results.json",
-    "frames.csv",
-    "audit.json",
-    "report.html",
-    "snr.png",
-    "history.png",
-    "classes.png",
-    "confusion.png",
-)
+# What rfusat writes into a run's folder, and into that of an evaluation.
+_RESULTS = ("results.json", "frames.csv", "snr.png", "classes.png", "confusion.png")
+_EVALUATION = (*_RESULTS, "budget.png", "heat-map.png", "ladder.png", "spectrum.png")
+_TRAINING = (*_RESULTS, "history.csv", "history.png", "audit.json", "report.html")
 
 
 @dataclass(frozen=True)
@@ -101,10 +93,19 @@ class Run(os.PathLike[str]):
         rows = csv.DictReader(path.read_text().splitlines() if path.is_file() else [])
         return [{key: float(text) for key, text in row.items()} for row in rows]
 
+    @property
+    def weights_digest(self) -> str:
+        """What a results document or an audit carries as `weights`."""
+        return hashlib.sha256(
+            self.weights.read_bytes() if self.weights.is_file() else b""
+        ).hexdigest()
+
     def saved_evaluations(self) -> list[Path]:
-        """The folders that hold a results.json, the run's own first."""
-        files = [*self.path.glob("results.json"), *sorted(self.evaluations.glob("*/results.json"))]
-        return [file.parent for file in files]
+        """The folders with results of the present weights, the run's own first."""
+        return [path.parent for path in self._current() if path.name == "results.json"]
+
+    def saved_audit(self) -> dict[str, Any] | None:
+        return self._current().get(self.path / "audit.json")
 
     def evaluation_folder(self, label: str, settings: Mapping[str, Any]) -> Path:
         """A folder that only an evaluation with the same `settings` shares."""
@@ -116,6 +117,7 @@ class Run(os.PathLike[str]):
         self.recipe, self.card = recipe, card
 
     def publish(self, weights: Mapping[str, Tensor], history: Sequence[Mapping[str, Any]]) -> None:
+        (self.path / "report.html").unlink(missing_ok=True)  # it is of the weights before
         save_tensors(self.weights, weights)
         rows = [list(history[0]), *(list(row.values()) for row in history)]
         write_file(self.path / "history.csv", "".join(f"{','.join(map(str, r))}\n" for r in rows))
@@ -123,9 +125,12 @@ class Run(os.PathLike[str]):
     def begin(self, recipe: Recipe, card: Card, resume: bool, overwrite: bool) -> None:
         """Make the folder that of a run with these settings, new or continued."""
         self.check_writable(resume, overwrite)
-        if resume and self.config.is_file():
+        if continues := resume and self.config.is_file():
             self.check_same(recipe, card)
-        else:
+        for path, document in self._documents().items():
+            if "weights" not in document:  # as in the first release, and they are about to change
+                write_json(path, document | {"weights": self.weights_digest})
+        if not continues:
             self._clear()
         self.write_config(recipe, card)
 
@@ -164,12 +169,31 @@ class Run(os.PathLike[str]):
         """Whether rfusat wrote the folder's config.toml. A recipe can have that name too."""
         return self.config.is_file() and "data_hash" in read_recipe(self.config)[1]
 
+    def _documents(self) -> dict[Path, dict[str, Any]]:
+        """The results and the audit that rfusat wrote. Users may keep files of those names too."""
+        own = [self.path / "results.json", self.path / "audit.json"]
+        found = {}
+        for path in [*own, *sorted(self.evaluations.glob("*/results.json"))]:
+            with suppress(OSError, UserError):
+                document = read_json(path)
+                if isinstance(document, dict) and {"threat", "frames"} <= document.keys():
+                    found[path] = document
+        return found
+
+    def _current(self) -> dict[Path, dict[str, Any]]:
+        digest, documents = self.weights_digest, self._documents().items()
+        return {path: found for path, found in documents if found.get("weights", digest) == digest}
+
     def _clear(self) -> None:
         """Remove what training and evaluation wrote, and nothing else."""
-        for name in _PRODUCTS:
-            (self.path / name).unlink(missing_ok=True)
-        for folder in self.saved_evaluations():
-            shutil.rmtree(folder)
+        for folder in {path.parent for path in self._documents()} - {self.path}:
+            if re.fullmatch(r".+-[0-9a-f]{8}", folder.name):  # a renamed copy is the user's
+                for name in _EVALUATION:
+                    (folder / name).unlink(missing_ok=True)
+                with suppress(OSError):  # it holds the user's files
+                    folder.rmdir()
+        for path in self.checkpoint, self.weights, *(self.path / name for name in _TRAINING):
+            path.unlink(missing_ok=True)
 
     def _read_config(self) -> tuple[dict[str, Any], dict[str, Any]]:
         if not self.config.is_file():
@@ -203,7 +227,8 @@ def new_model(recipe: Recipe, card: Card, scale: float = 1.0, name: str | None =
 def load_model(run: str | os.PathLike[str], model: str | nn.Module | None = None) -> nn.Module:
     """The run's best model, on the CPU in eval mode: raw input -> logits, with `.classes`.
 
-    A run made with your own model needs `model`: its `package.module:factory`, or an instance.
+    A run made with your own model needs `model`: its `package.module:factory`, or an instance,
+    which is copied and keeps its own weights.
     """
     folder = Run(run)
     if is_factory(folder.recipe.model) and model is None:
@@ -213,7 +238,9 @@ def load_model(run: str | os.PathLike[str], model: str | nn.Module | None = None
             f"{folder.path} has not finished an epoch. Continue it with train --resume."
         )
     weights, _ = load_tensors(folder.weights)
-    if not isinstance(model, nn.Module):
+    if isinstance(model, nn.Module):
+        model = copy.deepcopy(model)
+    else:
         with torch.random.fork_rng([]):  # initialising draws from the caller's generator
             model = new_model(folder.recipe, folder.card, name=model)
     load_weights(model, weights, folder.weights)

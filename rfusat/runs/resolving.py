@@ -11,7 +11,7 @@ from rfusat.models.catalogue import default_normalization, is_factory
 from rfusat.runs.domain import ThreatChoice, domain_of
 from rfusat.runs.folder import Run
 from rfusat.runs.recipe import READING, RECIPES, Recipe, needs_model, read_recipe
-from rfusat.threats.budget import BUDGETS, override
+from rfusat.threats.budget import override
 
 _ARCHITECTURE = ("model", "normalize", "euler_steps")
 
@@ -47,7 +47,8 @@ class Draft:
         """With the named recipe beneath, and every default that depends on the data spelled out."""
         beneath = RECIPES[self.named](data.source, self.recipe) if self.named else {}
         recipe, samples = Recipe.from_mapping(override(beneath, self.values)), len(data.train)
-        settled = domain_of(data).threat_for(recipe).budgets()
+        domain = domain_of(data)
+        settled = domain.threat_for(recipe).budgets() | domain.limits(recipe)[0].to_mapping()
         settled |= {"epochs": recipe.epochs_for(samples), "batch_size": recipe.batch_for(samples)}
         if not is_factory(recipe.model):
             settled["normalize"] = recipe.normalize or default_normalization(data.shape)
@@ -59,7 +60,7 @@ def inherited(recipe: Recipe | None, flags: Mapping[str, Any], own_data: bool) -
     names = {*ThreatChoice.names(), *READING, "seed"} - {"dataset"}
     if own_data:
         names |= {"classes", "snr"}
-    if flags.keys() & BUDGETS:
-        names.remove("norm")  # a PSR means ℓ2 and an ε means ℓ∞
     stored = recipe.to_mapping() if recipe else {}
+    if stored.get("attacker") != "band-limited":
+        names.remove("band")  # which was never used, and may not suit these data
     return override({key: value for key, value in stored.items() if key in names}, flags)

@@ -2,6 +2,7 @@
 
 import math
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -35,6 +36,8 @@ class Results:
     ulam_residuals: dict[str, float] | None = None
     left_out: list[str] | None = None  # the data's classes that the model lacks
     command: str | None = None
+    weights: str | None = None  # the digest of the run's
+    notes: Sequence[str] = ()
 
     def document(self) -> dict[str, Any]:
         """The content of results.json."""
@@ -48,6 +51,8 @@ class Results:
             "ulam_residuals": self.ulam_residuals,
             "left_out": self.left_out,
             "command": self.command,
+            "weights": self.weights,
+            "notes": list(self.notes),
         }
         return {
             **self._figures(main),

@@ -45,6 +45,10 @@ class Measured:
             if not (place / "results.json").is_file():
                 raise UserError(f"{place} has no results. Finish the run with train --resume.")
         trained, results = run.results, read_json(folder / "results.json")
+        if results.get("weights", run.weights_digest) != run.weights_digest:
+            raise UserError(
+                f"{folder} is of weights that {run.path} no longer has. Evaluate again."
+            )
         # Of two evaluations under the same conditions, the later one counts.
         others = sorted(run.saved_evaluations(), key=lambda path: path.stat().st_mtime)
         documents = [read_json(path / "results.json") for path in others if path != run.path]

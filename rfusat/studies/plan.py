@@ -12,7 +12,7 @@ from rfusat.compute.devices import pick_device
 from rfusat.data.dataset import Dataset
 from rfusat.errors import UserError
 from rfusat.jobs.evaluating import Examination
-from rfusat.jobs.preparing import starting_model
+from rfusat.jobs.preparing import as_applied, starting_model
 from rfusat.jobs.trial import open_dataset
 from rfusat.models.catalogue import is_factory
 from rfusat.progress import Progress
@@ -117,11 +117,13 @@ def _entry(
     for evaluation in grid.evaluations:
         _check_evaluation(evaluation, recipe, data)
     model = starting_model(recipe, data, None, True)
+    recipe = as_applied(recipe, data, model)
     jobs, name = {}, folder_name(cell.choices.values())
     for seed in grid.seeds:
         run = Run(out / "runs" / name / f"seed-{seed}")
         run.check_writable(resume=True, overwrite=False)
         if run.config.is_file():
+            run.recipe = as_applied(run.recipe, data, model)
             try:
                 run.check_same(replace(recipe, seed=seed), card)
             except UserError as error:

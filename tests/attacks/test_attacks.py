@@ -10,6 +10,7 @@ from rfusat import Threat, UserError, attack, evaluate, minimal_psr
 from rfusat.attacks.apgd import apgd_ce, apgd_targeted
 from rfusat.attacks.catalogue import ATTACKS
 from rfusat.attacks.square import square
+from rfusat.compute.precision import has_bf16
 from tests.toys import (
     Wrapped,
     distance_to_boundary,
@@ -95,8 +96,17 @@ class TestEveryAttack:
         assert evaluate(model, x, y, threat, method=method).robust == right.double().mean()
 
     def test_a_zero_budget_returns_signed_input_unchanged(self, method):
-        model, x, y = trained()
+        model, x, y = linear_problem(3, count=20)
+        x[::2] = 0.5  # under this budget, a flat frame has a radius of zero
+        y, seen = model(x).argmax(1), []
+        model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].detach()))
+        x_adv = attack(model, x, y, Threat(eps_range=0.1), method)
+        assert torch.equal(x_adv[::2], x[::2])
+        assert (x_adv != x).flatten(1).any(1)[1::2].all()
+        judging = len(seen)
         assert torch.equal(attack(model, x, y, Threat(eps=0), method), x)
+        assert x.min() < 0
+        assert len(seen) - judging > 2  # passes beyond the probe and the clean verdict
 
     def test_respects_bounds_at_any_rank(self, method):
         for shape in (12,), (3, 5, 6), (1, 2, 3, 4):
@@ -116,13 +126,16 @@ class TestEveryAttack:
             assert attack(model, x, y, Threat(), method).isfinite().all()
             assert evaluate(model, x, (y + 1) % classes, method=method).robust == 0
 
-    def test_a_tiny_budget_is_no_weaker_for_bf16(self, method):
+    def test_a_tiny_budget_is_no_weaker_for_bf16(self, method, monkeypatch):
+        monkeypatch.setattr("rfusat.models.classifier.has_bf16", lambda _: True)  # or emulated
         model, x, y = trained()
-        found = [
-            attack(model, x[:16], y[:16], Threat(psr=-50), method, precision=precision)
-            for precision in ("auto", "float32")
-        ]
-        assert torch.equal(*found)
+
+        def rounding_shows(psr):
+            inputs = model, x[:8], y[:8], Threat(psr=psr), method
+            return not torch.equal(attack(*inputs), attack(*inputs, precision="float32"))
+
+        assert not rounding_shows(-50)
+        assert rounding_shows(-25) or method in ("noise", "square")  # which follow no gradient
 
     def test_leaves_a_training_model_as_it_was(self, method):
         model = seeded_model(Recurrent).train()
@@ -248,3 +261,23 @@ def test_arrays_that_run_backwards_are_taken_as_they_are():
     arrays = [column.flip(0).numpy()[::-1] for column in (x, y, snr)]
     expected = minimal_psr(model, x, y, threat, "pgd", snr=snr)
     assert torch.equal(minimal_psr(model, *arrays[:2], threat, "pgd", snr=arrays[2]), expected)
+
+
+@pytest.mark.parametrize("slope", [0, 1e-9])
+def test_a_constant_model_is_not_sent_through_all_of_square(slope):
+    model, x, _ = linear_problem(3, count=30)
+    model[1].weight.data *= slope
+    passes = []
+    model.register_forward_hook(lambda *_: passes.append(1))
+    assert evaluate(model, x, model(x).argmax(1)).robust == 1
+    assert len(passes) < 600  # Square alone takes 5,000
+
+
+@pytest.mark.parametrize("cap", ["AVX2", "avx512_core_vnni"])
+def test_a_processor_that_may_not_use_its_bf16_works_in_float32(cap, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX512_CORE_BF16")
+    assert has_bf16(torch.device("cpu"))
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
+    model, x, y = trained()
+    assert torch.equal(attack(model, x, y), attack(model, x, y, precision="float32"))
