@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from rfusat import __version__
+from rfusat.cli.encoding import spell_what_cannot_be_encoded
 from rfusat.errors import UserError
 
 COMMANDS = {
@@ -24,6 +25,10 @@ COMMANDS = {
 
 
 class LazyGroup(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        spell_what_cannot_be_encoded()  # here, since help and errors come before any command
+        return super().main(*args, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
