@@ -49,7 +49,29 @@ def warnings(results: Results) -> list[str]:
         )
     if results.get("left_out"):
         found.append(f"Left out, as the model lacks them: {', '.join(results['left_out'])}.")
-    return found
+    if (shared := results.get("trained_on") or 0) > 0:
+        found.append(
+            f"{shared:,} of these frames {'shares' if shared == 1 else 'share'} samples with the "
+            "model's training data, so these are not test figures."
+        )
+    if (held := results.get("held_out") or 0) > 0:
+        frames, them = ("frame was", "it") if held == 1 else ("frames were", "them")
+        found.append(f"{held:,} test {frames} left out, because the model trained on {them}.")
+    return [*found, *_class_warnings(results), *results.get("notes", [])]
+
+
+def _class_warnings(results: Results) -> list[str]:
+    tested = {row["class"]: row for row in results["by_class"] if row["frames"]}
+    missed = [name for name, row in tested.items() if not row["natural"]]
+    broken = [name for name, row in tested.items() if row["natural"] and not row["robust"]]
+    untested = [name for name in results["classes"] if name not in tested]
+    kinds = {
+        "At 0% even without an attack": missed,
+        # Where the attack leaves nothing at all, naming every class would add nothing.
+        "At 0% under attack": broken if results["robust"] else [],
+        "Untested, with no frame among those evaluated": untested,
+    }
+    return [f"{kind}: {', '.join(names)}." for kind, names in kinds.items() if names]
 
 
 def tables(results: Results) -> list[Table]:
