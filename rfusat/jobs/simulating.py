@@ -13,6 +13,7 @@ import scipy
 
 from rfusat import __version__
 from rfusat.data.formats.store import check_destination, dataset_file, write_dataset
+from rfusat.errors import UserError
 from rfusat.progress import Progress, silent
 from rfusat.settings import Settings, setting
 from rfusat.simulation.flowgraph import gnuradio_installed
@@ -53,7 +54,7 @@ def simulate(
     check_destination(path, simulation.frames, simulation.frame_length, overwrite)
 
     classes = simulation.class_names
-    with closing(_open_backend(simulation, resources.timeout)) as engine:
+    with closing(_open_backend(simulation, resources.timeout, progress)) as engine:
         generator = FrameGenerator(simulation, engine)
         metadata = _metadata(simulation, engine)
         name = metadata["simulation"]["backend"]
@@ -71,10 +72,14 @@ def simulate(
     return path
 
 
-def _open_backend(simulation: Simulation, timeout: float) -> Backend:
-    wanted = simulation.backend == "gnuradio" or simulation.flowgraphs
-    if wanted or (simulation.backend == "auto" and gnuradio_installed()):
+def _open_backend(simulation: Simulation, timeout: float, progress: Progress) -> Backend:
+    if simulation.backend == "gnuradio" or simulation.flowgraphs:
         return GnuRadioBackend(simulation, timeout)
+    if simulation.backend == "auto" and gnuradio_installed():
+        try:
+            return GnuRadioBackend(simulation, timeout)
+        except (UserError, OSError) as error:
+            progress(f"GNU Radio cannot be used. {error}", 0, 0)
     return NumpyBackend(simulation)
 
 

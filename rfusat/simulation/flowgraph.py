@@ -5,6 +5,7 @@ and from it as files.
 """
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -50,6 +51,22 @@ def find_grcc() -> str:
     return str(Path(found).absolute())
 
 
+def find_interpreter() -> list[str]:
+    """The command of GNU Radio's Python: grcc's own or, if grcc is a wrapper, one on the PATH."""
+    with Path(grcc := find_grcc()).open(errors="replace") as script:
+        first = script.readline(1000)
+    if first.startswith("#!") and "python" in first:
+        return shlex.split(first.removeprefix("#!"))
+    for python in filter(None, (shutil.which("python3", path=own) for own in os.get_exec_path())):
+        probe = [python, "-c", "from gnuradio import gr"]
+        if subprocess.run(probe, stdin=subprocess.DEVNULL, **_ALL_OUTPUT).returncode == 0:
+            return [python]
+    raise UserError(
+        f"{grcc} is a wrapper, and no python3 on the PATH can import gnuradio. Put GNU Radio's "
+        "own on the PATH, or use --backend numpy."
+    )
+
+
 def compile_flowgraphs(sources: Sequence[Path], folder: Path, timeout: float) -> str:
     """Write each flowgraph's program into `folder`, and return GNU Radio's version."""
     names = ", ".join(map(str, sources))
@@ -72,10 +89,8 @@ def compile_flowgraphs(sources: Sequence[Path], folder: Path, timeout: float) ->
 class Flowgraph:
     """A compiled flowgraph. Each thread that runs it gets a child process, which is then reused."""
 
-    def __init__(self, source: Path, program: Path, timeout: float) -> None:
+    def __init__(self, source: Path, program: Path, interpreter: list[str], timeout: float) -> None:
         self.source, self._folder, self._timeout = source, program.parent, timeout
-        with Path(find_grcc()).open(errors="replace") as script:
-            interpreter = shlex.split(script.readline().removeprefix("#!"))
         self._command = [*interpreter, "-u", str(_HOST), str(program), str(timeout), _DONE]
         self._children: list[subprocess.Popen[str]] = []
         self._idle: list[subprocess.Popen[str]] = []

@@ -11,7 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rfusat.errors import UserError
-from rfusat.simulation.flowgraph import SHIPPED_FLOWGRAPHS, Flowgraph, compile_flowgraphs
+from rfusat.simulation.flowgraph import (
+    SHIPPED_FLOWGRAPHS,
+    Flowgraph,
+    compile_flowgraphs,
+    find_interpreter,
+)
 from rfusat.simulation.framing import Excerpts
 from rfusat.simulation.modulations import MODULATIONS
 from rfusat.simulation.settings import CHANNEL, Simulation
@@ -30,11 +35,12 @@ class GnuRadioBackend:
             name: edited.get(name) or _shipped(name) for name in [*simulation.class_names, CHANNEL]
         }
         self._texts = {source: _read(source) for source in self._sources.values()}
+        python = find_interpreter()
         with ExitStack() as stack:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="rfusat-")))
             programs = self._compile(set(edited.values()), folder, timeout)
             self._flowgraphs = {
-                source: stack.enter_context(closing(Flowgraph(source, program, timeout)))
+                source: stack.enter_context(closing(Flowgraph(source, program, python, timeout)))
                 for source, program in programs.items()
             }
             self._resources = stack.pop_all()

@@ -11,7 +11,7 @@ import pytest
 from scipy import signal
 
 import rfusat
-from rfusat.simulation.flowgraph import compile_flowgraphs, find_grcc, gnuradio_installed
+from rfusat.simulation.flowgraph import compile_flowgraphs, find_interpreter, gnuradio_installed
 from tests.receiver.signals import EXPECTED, PLAN, RATE, scene, shifted
 
 # Filled by: pip install --no-deps --target .venv/gnuradio-site onnxruntime
@@ -25,7 +25,7 @@ def flowgraph(request, tmp_path_factory):
         pytest.skip(f"needs GNU Radio, and onnxruntime for its Python in {SITE}")
     exported, folder = request.getfixturevalue("exported"), tmp_path_factory.mktemp("compiled")
     compile_flowgraphs([exported.flowgraph], folder, timeout=60)
-    python = Path(find_grcc()).read_text().splitlines()[0].removeprefix("#!").split()
+    python = find_interpreter()
 
     def run(recording, *flags):
         return subprocess.run(

@@ -1,6 +1,8 @@
 """Users' own flowgraphs, working and broken."""
 
 import json
+import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -108,3 +110,26 @@ def test_without_gnu_radio(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
     with h5py.File(simulate(tmp_path / "out", **TINY)) as file:
         assert json.loads(file.attrs["metadata"])["simulation"]["backend"] == "numpy"
+
+
+def backend_of(path):
+    with h5py.File(path) as file:
+        return json.loads(file.attrs["metadata"])["simulation"]["backend"]
+
+
+def test_a_grcc_that_is_a_shell_wrapper_works(gnuradio, tmp_path, monkeypatch):
+    (tmp_path / "grcc").write_text(f'#!/bin/sh\nexec {shutil.which("grcc")} "$@"\n')
+    (tmp_path / "grcc").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert backend_of(simulate(tmp_path / "out", classes="BPSK", **TINY)) == "gnuradio"
+
+
+@pytest.mark.parametrize("script", ["#!/bin/sh\nexit 0\n", "#!/absent/python3\n"])
+def test_auto_passes_over_a_grcc_that_cannot_be_used(tmp_path, monkeypatch, script):
+    (tmp_path / "grcc").write_text(script)
+    (tmp_path / "grcc").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    said = []
+    path = simulate(tmp_path / "out", progress=lambda text, *_: said.append(text), **TINY)
+    assert backend_of(path) == "numpy"
+    assert "GNU Radio cannot be used" in said[0]
