@@ -1,6 +1,8 @@
 """Jobs as one Slurm array, through submitit."""
 
+import re
 import shutil
+import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +14,11 @@ from rfusat.studies.job import Job
 from rfusat.studies.local import Outcomes
 
 MAX_REQUEUES = 20
-_POLL_SECONDS = 1
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # seconds between questions to Slurm
+_FINAL_STATES = (
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "PREEMPTED"),
+    *("OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL"),
+)
 
 
 class _Requeued:
@@ -48,23 +54,57 @@ def slurm_executor(
 
 
 def run_array(jobs: Sequence[Job], executor: Any, progress: Progress) -> Outcomes:
-    from submitit.core.utils import UncompletedJobError
-
     try:
-        queued = list(zip(jobs, executor.map_array(_Requeued(), jobs), strict=True))
+        queued = dict(zip(executor.map_array(_Requeued(), jobs), jobs, strict=True))
     except RuntimeError as error:
         raise UserError(f"Slurm refused the jobs. Check the --sbatch options. {error}") from error
     try:
-        progress(f"Submitted as Slurm job {queued[0][1].job_id.partition('_')[0]}", 0, 0)
+        array = next(iter(queued)).job_id.partition("_")[0]
+        progress(f"Submitted as Slurm job {array}", 0, 0)
+        began, ended = time.monotonic(), set[Any]()
         while queued:
-            time.sleep(_POLL_SECONDS)
-            for job, task in [pair for pair in queued if pair[1].done()]:
-                queued.remove((job, task))
-                try:
-                    reason = task.result()
-                except UncompletedJobError:
-                    reason = f"Slurm ended it as {task.state}. See {task.paths.stderr}."
-                yield job, reason
+            time.sleep(min(_FIRST_PAUSE + (time.monotonic() - began) / 20, _LONGEST_PAUSE))
+            states, ended_before = _states(array), ended
+            ended = {task for task in queued if _has_ended(task, states)}
+            for task in list(queued):
+                # Not `done` alone: submitit takes a state such as SUSPENDED for the end.
+                if task.done() and task.paths.result_pickle.exists():
+                    yield queued.pop(task), _result(task)
+                # Twice, as a job may be about to be queued again, or its result slow to show.
+                elif task in ended and task in ended_before:
+                    yield queued.pop(task), _no_result(task)
     finally:
-        for _, task in queued:
+        for task in queued:
             task.cancel(check=False)
+
+
+def _states(array: str) -> dict[str, str] | None:
+    """The state of each job that the controller still knows, or None if it does not answer."""
+    command = ["squeue", "--noheader", "--array", "--states=all", "--format=%i %T", "-j", array]
+    try:
+        answer = subprocess.run(command, capture_output=True, errors="replace")
+    except OSError:
+        return None
+    if answer.returncode:
+        return {} if "Invalid job id" in answer.stderr else None
+    return dict(re.findall(r"(\S+) (\S+)", answer.stdout))
+
+
+def _has_ended(task: Any, states: dict[str, str] | None) -> bool:
+    if states is None:
+        return task.state.startswith(_FINAL_STATES)  # from the accounting, if there is any
+    return task.job_id not in states or states[task.job_id] in _FINAL_STATES
+
+
+def _result(task: Any) -> str | None:
+    from submitit.core.utils import UncompletedJobError
+
+    try:
+        return task.result()
+    except UncompletedJobError:
+        return _no_result(task)
+
+
+def _no_result(task: Any) -> str:
+    state = "" if task.state == "UNKNOWN" else f" as {task.state}"
+    return f"Slurm ended it{state}. See {task.paths.stderr}."

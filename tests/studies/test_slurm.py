@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import pickle
 import shutil
 import socket
 import subprocess
@@ -10,10 +11,13 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import Mock
 
 import pytest
 
 import rfusat
+from rfusat.progress import silent
+from rfusat.studies import slurm
 
 PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch")
 CONFIGURATION = """
@@ -105,3 +109,36 @@ def test_what_slurm_lacks_is_named(tiny, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "submitit", None)
     with pytest.raises(rfusat.UserError, match=r"rfusat\[slurm\]"):
         rfusat.study(tiny, out=tmp_path, slurm=True)
+
+
+@pytest.mark.parametrize(
+    ("sacct", "squeue", "reason"),
+    [
+        ("echo 'JobID|State\n7_0|SUSPENDED'", "echo 7_0 SUSPENDED", None),
+        ("echo 'JobID|State\n7_0|SUSPENDED'", "exit 1", None),
+        ("exit 1", "echo 7_0 REQUEUE_HOLD", None),
+        ("exit 1", "echo 'Unable to contact slurm controller' >&2; exit 1", None),
+        ("exit 1", "echo 7_0 CANCELLED", "Slurm ended it"),
+        ("exit 1", "echo 'Invalid job id specified' >&2; exit 1", "Slurm ended it"),
+        ("echo 'JobID|State\n7_0|CANCELLED by 5'", "exit 1", "Slurm ended it"),
+    ],
+)
+def test_a_job_is_waited_for_until_it_has_ended(tmp_path, monkeypatch, sacct, squeue, reason):
+    """Scripts stand in for Slurm. Left alone, the job succeeds during the fifth pause."""
+    submitit = pytest.importorskip("submitit")
+    for name, script in {"sacct": sacct, "squeue": squeue, "scancel": ""}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(submitit.SlurmJob, "watcher", type(submitit.SlurmJob.watcher)())
+    monkeypatch.setattr(submitit.SlurmJob, "_results_timeout_s", 0)
+    task, clock = submitit.SlurmJob(tmp_path, "7_0"), Mock(monotonic=time.monotonic)
+
+    def sleep(seconds):
+        if clock.sleep.call_count == 5:
+            task.paths.result_pickle.write_bytes(pickle.dumps(("success", None)))
+
+    clock.sleep.side_effect = sleep
+    monkeypatch.setattr(slurm, "time", clock)
+    ((_, found),) = slurm.run_array(["job"], Mock(map_array=lambda *_: [task]), silent)
+    assert (found and found[:14]) == reason

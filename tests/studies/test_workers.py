@@ -1,9 +1,17 @@
 """Runs that share a process. Where there is no GPU they take the same turns, without streams."""
 
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
 from queue import SimpleQueue
 
 import pytest
 import torch
+from filelock import FileLock
 from safetensors.torch import load_file
 
 from rfusat.runs.folder import Run
@@ -11,7 +19,6 @@ from rfusat.studies import local, worker
 from rfusat.studies.job import Job
 
 MODELS = """
-import os, signal
 from torch import nn
 
 def dropout(shape, classes):
@@ -19,9 +26,6 @@ def dropout(shape, classes):
     size = shape[0] * shape[1]
     layers = nn.Linear(size, 16), nn.Dropout(), nn.Linear(16, len(classes))
     return nn.Sequential(nn.Flatten(), *layers)
-
-def fatal(shape, classes):
-    os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
@@ -30,8 +34,8 @@ def make_job(tiny, tmp_path, monkeypatch):
     (tmp_path / "own_models.py").write_text(MODELS)
     monkeypatch.syspath_prepend(tmp_path)
 
-    def make(name, model="dropout", **settings):
-        settings = tiny | {"model": f"own_models:{model}", "ulam": "none"} | settings
+    def make(name, **settings):
+        settings = tiny | {"model": "own_models:dropout", "ulam": "none"} | settings
         return Job.of(tmp_path / name, tmp_path / f"{name}.log", settings, [])
 
     return make
@@ -99,6 +103,7 @@ def stand_in(tmp_path, monkeypatch):
         "for job in iter(lambda: json.loads(input()), None):\n"
         "    with open(job['log'], 'a') as log:\n"
         "        print(os.getenv('CUDA_VISIBLE_DEVICES'), sys.argv[1], os.getpid(), file=log)\n"
+        "    os.kill(os.getpid(), job['settings'].get('signal', 0))\n"
         "    time.sleep(job['settings'].get('seconds', 0))\n"
         "    print(json.dumps([job['folder'], job['settings'].get('reason')]), flush=True)\n"
     )
@@ -128,8 +133,26 @@ def test_on_cpus_each_run_has_a_process_which_stops_with_the_study(stand_in, tmp
     assert not (tmp_path / "never").exists()
 
 
-def test_a_crash_costs_only_the_run_that_caused_it(make_job):
-    sound, fatal = make_job("sound"), make_job("fatal", "fatal")
-    outcomes = {job.folder: reason for job, reason in local.run_locally([sound, fatal], 2, ["0"])}
-    assert outcomes[sound.folder] is None and sound.is_finished
-    assert "ended by a signal" in outcomes[fatal.folder]
+def test_a_crash_costs_only_the_run_that_caused_it(stand_in):
+    jobs = [stand_in("fatal", signal=9), stand_in("beside it"), stand_in("later")]
+    outcomes = {job.folder: reason for job, reason in local.run_locally(jobs, 2, ["0"])}
+    assert "ended by a signal" in outcomes.pop("fatal")
+    assert outcomes == {"beside it": None, "later": None}
+
+
+def test_a_study_that_is_killed_leaves_no_worker(make_job):
+    job = make_job("endless", epochs=2000)
+    study = (
+        "import json, sys; from rfusat.studies import job, local; "
+        "list(local.run_locally([job.Job(**json.loads(sys.argv[1]))], 2, ['0']))"
+    )
+    command = [sys.executable, "-c", study, json.dumps(asdict(job))]
+    with subprocess.Popen(
+        command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    ) as own:
+        while own.poll() is None and not Run(job.folder).checkpoint.exists():
+            time.sleep(0.05)
+        own.kill()
+    assert Run(job.folder).checkpoint.exists()
+    with FileLock(Path(job.folder, ".lock"), timeout=3):  # which a live worker would hold
+        assert not job.is_trained
