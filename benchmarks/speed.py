@@ -19,8 +19,8 @@ from benchmarks.timing import alternating, fastest, print_table, product_rate, t
 from rfusat.compute.devices import pick_device
 from rfusat.compute.precision import has_bf16
 from rfusat.compute.samples import Block
-from rfusat.runs.domain import domain_of
 from rfusat.subjects.network import Network
+from rfusat.training.augmentation import augment_iq
 from rfusat.training.optimizers import Plan
 
 DEVICE = pick_device("auto")
@@ -167,7 +167,7 @@ def time_to_accuracy(data, goal, patience):
         model = rfusat.build_model("compact", data.shape, data.classes).to(DEVICE)
         plan = Plan(epochs=-(-frames // len(x)))
         block = Block(x[:frames], y[:frames])
-        trainer = trainer_of(model, block.x, plan, LINF, domain_of(data).augment, ulam="none")
+        trainer = trainer_of(model, block.x, plan, LINF, augment_iq, ulam="none")
         seconds, _ = timed(
             lambda: [trainer.train_epoch(e, lambda _: [block]) for e in range(plan.epochs)]
         )

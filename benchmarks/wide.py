@@ -11,8 +11,8 @@ from rfusat.compute.samples import Block
 from rfusat.defenses.bases import BASES
 from rfusat.defenses.ulam import CONDITIONS
 from rfusat.models.catalogue import MODELS
-from rfusat.runs.domain import domain_of
 from rfusat.runs.folder import Run
+from rfusat.training.augmentation import augment_iq
 from rfusat.training.optimizers import Plan
 
 DEVICE = pick_device("auto")
@@ -34,11 +34,10 @@ def step_milliseconds(model, batch, augment=None, steps=7, **defense):
 def objectives(data, batch):
     for method in [name for name, base in BASES.items() if base.perturb]:
         model = rfusat.build_model("compact", data.shape, data.classes).to(DEVICE)
-        augment = domain_of(data).augment
         yield [
             method,
             *(
-                step_milliseconds(model, batch, augment, method=method, **v)
+                step_milliseconds(model, batch, augment_iq, method=method, **v)
                 for v in VARIANTS.values()
             ),
         ]

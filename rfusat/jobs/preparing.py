@@ -18,7 +18,7 @@ from rfusat.errors import UserError
 from rfusat.jobs.datasets import locate
 from rfusat.jobs.trial import IN_MEMORY, Data, fitted
 from rfusat.models.classifier import Classifier
-from rfusat.runs.domain import domain_of
+from rfusat.runs.domain import augmentation_for, domain_of
 from rfusat.runs.folder import Card, Run, new_model, slug
 from rfusat.runs.recipe import Recipe
 from rfusat.runs.tensors import load_tensors, load_weights
@@ -74,7 +74,9 @@ def as_applied(recipe: Recipe, data: Dataset, model: nn.Module) -> Recipe:
     return replace(recipe, calibrate=recipe.calibrate and recipe.is_adversarial and possible)
 
 
-def course_for(recipe: Recipe, data: Dataset, model: nn.Module, ranks: Ranks = ALONE) -> Course:
+def course_for(
+    recipe: Recipe, card: Card, data: Dataset, model: nn.Module, ranks: Ranks = ALONE
+) -> Course:
     if recipe.samples_per_step(len(data.train)) < 2 * ranks.size:
         raise UserError(f"A batch needs two samples for each of the {ranks.size} processes.")
     domain = domain_of(data)
@@ -88,7 +90,9 @@ def course_for(recipe: Recipe, data: Dataset, model: nn.Module, ranks: Ranks = A
     if recipe.precision == "auto" and threat.outweighs_rounding(validation.x, radius):
         network = network.rounded()
     objective = Objective(network, recipe, threat, domain.scale, recipe.compile)
-    trainer = Trainer(objective, recipe, len(data.train), domain.augment, ranks)
+    trainer = Trainer(
+        objective, recipe, len(data.train), augmentation_for(data, card.symmetries), ranks
+    )
     calibrates = as_applied(recipe, data, model).calibrate
     how, keeps_last = recipe.test_attack("pgd"), recipe.keep == "last"
     return Course(trainer, validation, spare if calibrates else None, how, keeps_last)

@@ -20,11 +20,12 @@ from rfusat.jobs.saving import save_results
 from rfusat.jobs.trial import Data, Trial, fitted, open_dataset
 from rfusat.models.catalogue import describe, is_factory
 from rfusat.progress import Progress, silent
-from rfusat.runs.domain import domain_of
+from rfusat.runs.domain import domain_of, symmetries_of
 from rfusat.runs.folder import Card, Run
 from rfusat.runs.recipe import Machine
 from rfusat.runs.resolving import Draft, given
 from rfusat.runs.tensors import load_tensors, save_tensors
+from rfusat.signals.symmetries import SYMMETRIES
 from rfusat.training.course import Course
 
 _RESIDUAL_FRAMES = 500
@@ -71,7 +72,8 @@ def train(
         chosen = preparing.as_applied(chosen, data, network)
         if resume and run.config.is_file():
             run.recipe = preparing.as_applied(run.recipe, data, network)
-        course = preparing.course_for(chosen, data, network, ranks)
+        card = replace(card, symmetries=run.card.symmetries if continues else symmetries_of(data))
+        course = preparing.course_for(chosen, card, data, network, ranks)
         with ranks.first_before_others():
             if ranks.is_first:
                 held.enter_context(sole_writer(run.path))
@@ -90,6 +92,8 @@ def train(
 def _summary(run: Run, data: Dataset, course: Course) -> str:
     recipe, threat, trainer = run.recipe, course.threat, course.trainer
     psr = float(threat.implied_psr(course.validation.x, course.validation.snr).nanmedian())
+    unused = ", ".join(name for name in SYMMETRIES if name not in run.card.symmetries)
+    unused = unused if data.kind == "iq" and trainer.update.augment else ""
     implied = "" if threat.psr is not None else f" (median PSR {psr:.1f} dB)"
     return (
         f"Training {run.path}: {recipe.model}, {recipe.method}, Ulam {recipe.ulam}, "
@@ -97,6 +101,7 @@ def _summary(run: Run, data: Dataset, course: Course) -> str:
         f"{len(data.train):,} samples on {trainer.device.type} "
         f"in {'bf16' if trainer.update.objective.network.bf16 else 'float32'}"
         + (", by replay" if trainer.replayer.records else "")
+        + (f". Not used to augment, as it would change labels: {unused}" if unused else "")
     )
 
 

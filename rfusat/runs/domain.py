@@ -1,6 +1,6 @@
 """What differs between radio and images. It reaches the core only through these values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from rfusat.data.dataset import Dataset
 from rfusat.errors import UserError
 from rfusat.settings import setting
+from rfusat.signals.symmetries import kept_symmetries
 from rfusat.threats.air import Air, Band
 from rfusat.threats.budget import Budget
 from rfusat.threats.threat import Threat
@@ -22,8 +23,7 @@ ATTACKERS: dict[str, Callable[[Band, Air], dict[str, Any]]] = {
 }
 _LINEAR_BANDWIDTH = 1.35  # symbol rates, at a roll-off of 0.35
 _LARGEST_OFFSET = 0.01  # of the sample rate, which only slow data reach
-# Sets in which no two classes differ only by a mirrored spectrum.
-_MIRRORABLE = ("msr", "radioml", "2016.10a", "2016.10b", "2016.04c", "rml22", "2018.01a")
+_COMPARED_FRAMES, _COMPARED_SAMPLES = 20_000, 1 << 24
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,6 @@ class Domain:
     """`threat` is the default. `scale` is the Ulam conditions' s, or None for each sample's RMS."""
 
     threat: Threat
-    augment: Augment | None
     scale: float | None
     is_radio: bool
     true_snr: bool = False
@@ -61,7 +60,6 @@ class Domain:
 
 def domain_of(dataset: Dataset) -> Domain:
     if dataset.kind == "iq":
-        augment = partial(augment_iq, may_mirror=dataset.source in _MIRRORABLE)
         rate = max(dataset.sample_rate or Air.sample_rate, 1)
         air = Air(
             sample_rate=rate,
@@ -69,7 +67,20 @@ def domain_of(dataset: Dataset) -> Domain:
             clock_offset=min(Air.clock_offset, _LARGEST_OFFSET * rate),
             carrier_offset=min(Air.carrier_offset, _LARGEST_OFFSET * rate),
         )
-        return Domain(Threat(), augment, None, True, dataset.true_snr, air)
+        return Domain(Threat(), None, True, dataset.true_snr, air)
     eps = 0.1 if dataset.source == "mnist" else 8 / 255
-    augment_images = crop_and_flip if dataset.source.startswith("cifar") else None
-    return Domain(Threat(eps=eps, bounds=(0, 1)), augment_images, 1.0, False)
+    return Domain(Threat(eps=eps, bounds=(0, 1)), 1.0, False)
+
+
+def symmetries_of(dataset: Dataset) -> tuple[str, ...]:
+    """The changes to I/Q frames that keep the labels, as the training frames show."""
+    if dataset.kind != "iq":
+        return ()
+    sample = dataset.train.sample(min(_COMPARED_FRAMES, _COMPARED_SAMPLES // dataset.shape[1]))
+    return kept_symmetries(sample.x, sample.y, sample.snr)
+
+
+def augmentation_for(dataset: Dataset, symmetries: Sequence[str]) -> Augment | None:
+    if dataset.kind == "iq":
+        return partial(augment_iq, symmetries=symmetries)
+    return crop_and_flip if dataset.source.startswith("cifar") else None

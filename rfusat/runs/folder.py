@@ -25,9 +25,11 @@ from rfusat.models.catalogue import build_model, is_factory
 from rfusat.runs.recipe import FORMAT_VERSION, Recipe, needs_model, read_recipe
 from rfusat.runs.tensors import load_tensors, load_weights, save_tensors
 from rfusat.settings import Settings, setting
+from rfusat.signals.symmetries import SYMMETRIES
 
 # These may change on resuming. The data are compared by their hash, not by their place.
 INCIDENTAL = ("dataset", "data_dir", "device", "compile")
+_MIRRORED = ("msr", "radioml", "2016.10a", "2016.10b", "2016.04c", "rml22", "2018.01a")
 # What rfusat writes into a run's folder, and into that of an evaluation.
 _RESULTS = ("results.json", "frames.csv", "snr.png", "classes.png", "confusion.png")
 _EVALUATION = (*_RESULTS, "budget.png", "heat-map.png", "ladder.png", "spectrum.png")
@@ -44,6 +46,7 @@ class Card(Settings):
     data_hash: str = setting("")
     sample_rate: float | None = setting(None, low=0)
     samples_per_symbol: float | None = setting(None, low=0)
+    symmetries: tuple[str, ...] = setting((), choices=SYMMETRIES)  # that augmentation may use
     format_version: int = setting(FORMAT_VERSION)
 
     def __post_init__(self) -> None:
@@ -81,7 +84,12 @@ class Run(os.PathLike[str]):
 
     @cached_property
     def card(self) -> Card:
-        return Card.from_mapping(self._read_config()[1])
+        stored = self._read_config()[1]
+        # The first release chose the symmetries by the dataset's name, and did not store them.
+        by_name = (
+            SYMMETRIES if stored.get("source") in _MIRRORED else ("phase", "conjugate-reverse")
+        )
+        return Card.from_mapping({"symmetries": by_name} | stored)
 
     @property
     def results(self) -> dict[str, Any]:

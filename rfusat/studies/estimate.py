@@ -15,7 +15,7 @@ from rfusat.compute.replay import WARM_UPS
 from rfusat.compute.samples import each_column
 from rfusat.data.dataset import Dataset
 from rfusat.jobs.preparing import course_for
-from rfusat.runs.folder import Run
+from rfusat.runs.folder import Card, Run
 from rfusat.runs.recipe import Recipe
 from rfusat.studies.job import Job
 
@@ -37,7 +37,7 @@ class Estimator:
         if not waiting:
             return {}
         device = pick_device("cpu" if recipe.device == "cpu" else "auto")
-        course = course_for(replace(recipe, compile=False), data, model.to(device))
+        course = course_for(replace(recipe, compile=False), Card.of(data), data, model.to(device))
         trainer, network = course.trainer, course.trainer.update.objective.network
 
         def step(size: int) -> Callable[[], object]:

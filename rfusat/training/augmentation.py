@@ -1,7 +1,7 @@
 """Random changes to a batch that leave its labels as they are."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -9,22 +9,22 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from rfusat.compute.samples import draw
+from rfusat.signals.symmetries import SYMMETRIES
 
 Augment = Callable[[Tensor, Generator], Tensor]
 CROP_PADDING = 4
 
 
-def augment_iq(x: Tensor, generator: Generator, may_mirror: bool = False) -> Tensor:
-    """A random carrier phase, conjugation and time reversal for each frame of [n, 2, length].
-
-    Conjugation and reversal each mirror the spectrum, which turns an upper sideband into a lower
-    one. Unless `may_mirror` is set, they are applied together or not at all.
-    """
-    turn, conjugate, reverse = draw(torch.rand, x.new_empty(3, len(x), 1), generator)
-    reversed_ = (reverse if may_mirror else conjugate) < 0.5
-    i, q = torch.where(reversed_[:, None], x.flip(2), x).unbind(1)
+def augment_iq(x: Tensor, generator: Generator, symmetries: Collection[str] = SYMMETRIES) -> Tensor:
+    """Each frame of [n, 2, length] under a random member of the group of `symmetries`."""
+    turn, first, second = draw(torch.rand, x.new_empty(3, len(x), 1), generator)
+    together, never = "conjugate-reverse" in symmetries, torch.ones_like(first)
+    conjugate = first if together or "conjugate" in symmetries else never
+    reverse = second if "reverse" in symmetries else first if together else never
+    i, q = torch.where(reverse[:, None] < 0.5, x.flip(2), x).unbind(1)
     q = torch.where(conjugate < 0.5, -q, q)
-    cos, sin = (2 * math.pi * turn).cos(), (2 * math.pi * turn).sin()
+    angle = 2 * math.pi * ("phase" in symmetries) * turn
+    cos, sin = angle.cos(), angle.sin()
     return torch.stack([i * cos - q * sin, i * sin + q * cos], 1)
 
 
