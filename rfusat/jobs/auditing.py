@@ -13,8 +13,9 @@ from rfusat.compute.samples import Block
 from rfusat.defenses.objective import Defense, Objective
 from rfusat.errors import UserError
 from rfusat.evaluation.audit import Audit, audit_network
+from rfusat.jobs.opening import Data
 from rfusat.jobs.saving import saving
-from rfusat.jobs.trial import Choice, Data, open_trial
+from rfusat.jobs.trial import Choice, open_trial
 from rfusat.models.catalogue import build_model
 from rfusat.progress import Progress, silent
 from rfusat.reports.page import write_report

@@ -15,8 +15,9 @@ from rfusat.data.dataset import Dataset
 from rfusat.data.matching import class_map, relabel
 from rfusat.errors import UserError
 from rfusat.evaluation.ladder import FITTING_FRAMES, MAX_FRAMES, Ladder, climb
+from rfusat.jobs.opening import Data
 from rfusat.jobs.saving import save_results, saving
-from rfusat.jobs.trial import Choice, Data, Trial, fitted, open_trial
+from rfusat.jobs.trial import Choice, Trial, fitted, open_trial
 from rfusat.models.catalogue import describe
 from rfusat.progress import Progress, silent
 from rfusat.runs.domain import ThreatChoice, domain_of

@@ -16,7 +16,8 @@ from rfusat.defenses.calibration import MIN_SAMPLES_PER_CLASS
 from rfusat.defenses.objective import Objective
 from rfusat.errors import UserError
 from rfusat.jobs.datasets import locate
-from rfusat.jobs.trial import IN_MEMORY, Data, fitted
+from rfusat.jobs.opening import IN_MEMORY, Data
+from rfusat.jobs.trial import fitted
 from rfusat.models.classifier import Classifier
 from rfusat.runs.domain import augmentation_for, domain_of
 from rfusat.runs.folder import Card, Run, new_model, slug

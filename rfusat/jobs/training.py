@@ -11,19 +11,22 @@ from torch import nn
 from rfusat.attacks.encounter import Encounter
 from rfusat.compute.devices import pick_device
 from rfusat.compute.ranks import Ranks, join_ranks
-from rfusat.data.dataset import Dataset
+from rfusat.data.dataset import Dataset, Split
 from rfusat.errors import UserError
 from rfusat.evaluation.stability import ulam_residuals
 from rfusat.files import sole_writer
 from rfusat.jobs import preparing
+from rfusat.jobs.exposure import marks_for, save_marks, unseen
+from rfusat.jobs.opening import Data, open_dataset
 from rfusat.jobs.saving import save_results
-from rfusat.jobs.trial import Data, Trial, fitted, open_dataset
+from rfusat.jobs.trial import Trial, fitted
 from rfusat.models.catalogue import describe, is_factory
 from rfusat.progress import Progress, silent
 from rfusat.runs.domain import domain_of, symmetries_of
 from rfusat.runs.folder import Card, Run
 from rfusat.runs.recipe import Machine
 from rfusat.runs.resolving import Draft, given
+from rfusat.runs.results import Caveats
 from rfusat.runs.tensors import load_tensors, save_tensors
 from rfusat.signals.symmetries import SYMMETRIES
 from rfusat.training.course import Course
@@ -68,23 +71,29 @@ def train(
         chosen, card = preparing.located(draft.settled(data), source), Card.of(data)
         run = run or Run(ranks.gather(preparing.default_folder(chosen, data, resume))[0])
         continues = resume and run.checkpoint.is_file()
+        marks = marks_for(chosen, data, run if continues else None)
+        usable = data
+        if chosen.init:
+            validation, test = unseen(data.validation, marks), unseen(data.test, marks)
+            usable = replace(data, validation=validation, test=test)
         network = preparing.starting_model(chosen, data, own, not continues).to(device)
-        chosen = preparing.as_applied(chosen, data, network)
+        chosen = preparing.as_applied(chosen, usable, network)
         if resume and run.config.is_file():
-            run.recipe = preparing.as_applied(run.recipe, data, network)
+            run.recipe = preparing.as_applied(run.recipe, usable, network)
         card = replace(card, symmetries=run.card.symmetries if continues else symmetries_of(data))
-        course = preparing.course_for(chosen, card, data, network, ranks)
+        course = preparing.course_for(chosen, card, usable, network, ranks)
         with ranks.first_before_others():
             if ranks.is_first:
                 held.enter_context(sole_writer(run.path))
                 run.begin(chosen, card, resume, overwrite)
+                save_marks(run, marks)
         run.recipe, run.card = chosen, card
         progress(_summary(run, data, course), 0, 0)
         if continues:
             _restore(run, course, ranks)
             progress(f"Resuming after epoch {len(course.history)}", 0, 0)
         _fit(run, data, course, ranks, progress)
-        _finish(run, data, course, ranks, progress)
+        _finish(run, data, usable.test, course, ranks, progress)
         ranks.gather(None)
     return run
 
@@ -127,18 +136,21 @@ def _fit(run: Run, data: Dataset, course: Course, ranks: Ranks, progress: Progre
         progress(_EPOCH_LINE.format(**row), 0, 0)
 
 
-def _finish(run: Run, data: Dataset, course: Course, ranks: Ranks, progress: Progress) -> None:
+def _finish(
+    run: Run, data: Dataset, test: Split, course: Course, ranks: Ranks, progress: Progress
+) -> None:
     recipe, threat = run.recipe, course.threat
-    progress(f"Evaluating {len(data.test):,} test samples with {recipe.attack}", 0, 0)
-    network = fitted(course.trainer.model, data.test, data.classes)
-    trial = Trial(network, data.classes, data, "test", data.test, progress, ranks)
+    progress(f"Evaluating {len(test):,} test samples with {recipe.attack}", 0, 0)
+    network = fitted(course.trainer.model, test, data.classes)
+    trial = Trial(network, data.classes, data, "test", test, progress, ranks)
     results = trial.results(threat, recipe.test_attack(recipe.attack))
     if ranks.is_first:
-        sample = Encounter(network, data.test.sample(_RESIDUAL_FRAMES))
+        sample = Encounter(network, test.sample(_RESIDUAL_FRAMES))
         own = ["--model", recipe.model] if is_factory(recipe.model) else []
         results = replace(
             results,
             weights=run.weights_digest,
+            caveats=Caveats(held_out=len(data.test) - len(test)),
             progression=course.progression(),
             ulam_residuals=ulam_residuals(sample, threat, domain_of(data).scale, recipe.ulam_norm),
             command=shlex.join(["rfusat", "train", "--recipe", str(run.config), *own]),

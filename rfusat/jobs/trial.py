@@ -1,11 +1,8 @@
 """What `train`, `evaluate` and `audit` measure: a model, and frames labelled by its classes."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
@@ -15,24 +12,23 @@ from rfusat.attacks.encounter import Encounter
 from rfusat.attacks.minimal import bisect
 from rfusat.compute.ranks import ALONE, Ranks
 from rfusat.data.dataset import Dataset, Split
+from rfusat.data.marks import shares_samples
 from rfusat.data.matching import relabel
 from rfusat.data.sources.request import Selection
 from rfusat.data.splitting import SPLITS
 from rfusat.errors import UserError
 from rfusat.evaluation.accuracy import Evaluation, measure
-from rfusat.jobs.datasets import load_dataset
+from rfusat.jobs.exposure import stored_marks, unseen
+from rfusat.jobs.opening import Data, open_dataset, own_data
 from rfusat.models.catalogue import build_model, is_factory
 from rfusat.progress import Progress
 from rfusat.runs.domain import ThreatChoice, domain_of
 from rfusat.runs.folder import Run, load_model
 from rfusat.runs.recipe import Machine
-from rfusat.runs.results import Results
+from rfusat.runs.results import Caveats, Results
 from rfusat.settings import setting
 from rfusat.subjects.network import Network, probe
 from rfusat.threats.threat import Threat
-
-IN_MEMORY = "(a Dataset passed in Python)"
-Data = str | os.PathLike[str] | Dataset
 
 
 @dataclass(frozen=True)
@@ -51,9 +47,8 @@ class Trial:
     frames: Split
     progress: Progress
     ranks: Ranks = ALONE
-    left_out: list[str] | None = None
     weights: str | None = None
-    notes: Sequence[str] = ()
+    caveats: Caveats = field(default_factory=Caveats)
 
     def results(self, threat: Threat, how: Attack) -> Results:
         """The figures for `threat` and, on I/Q, for the other norm's ball of the same power."""
@@ -63,7 +58,7 @@ class Trial:
         main, *others = self.measure(threats, how)
         other = others[0] if others else None
         results = Results(self.dataset, self.split, self.classes, main, other)
-        return replace(results, left_out=self.left_out, weights=self.weights, notes=self.notes)
+        return replace(results, weights=self.weights, caveats=self.caveats)
 
     def measure(
         self, threats: Sequence[Threat], how: Attack, growing: bool = False
@@ -87,8 +82,12 @@ def open_trial(
     weights = run.weights_digest if run else None  # before loading, in case training goes on
     if run:
         model, classes = load_model(run, model), list(run.card.classes)
-        own = dataset is None
-        data = _own_data(run, choice, progress) if own else open_dataset(dataset, choice, progress)
+        if dataset is not None:
+            data = open_dataset(dataset, choice, progress)
+        else:
+            data = own_data(run, choice.data_dir, progress)
+            if (choice.classes, choice.snr) != (run.recipe.classes, run.recipe.snr):
+                data = data.select(choice.classes, choice.snr)
     elif model is None or dataset is None or (isinstance(model, str) and not is_factory(model)):
         raise UserError("Give a run, or a trained --model package.module:factory and a --dataset.")
     else:
@@ -98,23 +97,23 @@ def open_trial(
     frames, left_out = relabel(data.split(choice.split), data.classes, classes)
     if left_out:
         progress(f"Left out, as the model has no such class: {', '.join(left_out)}", 0, 0)
+    caveats = Caveats(left_out, list(_differences(run, data, choice)) if run else [])
+    is_held_out = choice.split in ("validation", "test")
+    marks = None
+    if run and (dataset is not None or run.recipe.init or not is_held_out):
+        marks = stored_marks(run)
+        if marks is None:
+            caveats.notes.append(
+                "It is not known whether the model trained on any of these frames."
+            )
+    if marks is not None and is_held_out:
+        whole, frames = frames, unseen(frames, marks)
+        caveats.held_out = len(whole) - len(frames)
     frames = frames.sample(choice.frames) if choice.frames else frames
+    if marks is not None and not is_held_out:
+        caveats.trained_on = int(shares_samples(frames, marks).sum())
     network = fitted(model.to(device), frames, classes)
-    notes = list(_differences(run, data, choice)) if run else []
-    return Trial(
-        network, classes, data, choice.split, frames, progress, ALONE, left_out, weights, notes
-    )
-
-
-def open_dataset(name: Any, choice: Any, progress: Progress) -> Dataset:
-    """The part of a dataset that `choice`, a `Selection` and a `Machine`, asks for."""
-    if isinstance(name, Dataset):
-        return name.select(choice.classes, choice.snr)
-    if name == IN_MEMORY:
-        raise UserError("This run's data were passed in Python. Name a dataset with --dataset.")
-    options = {key: getattr(choice, key) for key in Selection.names()}
-    name = name if isinstance(name, str) else Path(name)
-    return load_dataset(name, data_dir=choice.data_dir, **options, progress=progress)
+    return Trial(network, classes, data, choice.split, frames, progress, ALONE, weights, caveats)
 
 
 def fitted(model: nn.Module, frames: Split, classes: Sequence[str]) -> Network:
@@ -143,15 +142,3 @@ def _differences(run: Run, data: Dataset, choice: Choice) -> Iterator[str]:
                 f"The run was trained in {before}, and this budget is in {now}: a power ratio "
                 f"means l2 and an eps means linf. For the run's norm, add --norm {before}."
             )
-
-
-def _own_data(run: Run, choice: Choice, progress: Progress) -> Dataset:
-    recipe = run.recipe
-    data = open_dataset(recipe.dataset, replace(recipe, data_dir=choice.data_dir), progress)
-    if data.hash != run.card.data_hash:
-        raise UserError(
-            f"{recipe.dataset} has changed since {run.path} was trained, so its test split may "
-            "hold training frames. To use it all the same, name it with --dataset."
-        )
-    unchanged = (choice.classes, choice.snr) == (recipe.classes, recipe.snr)
-    return data if unchanged else data.select(choice.classes, choice.snr)

@@ -70,6 +70,7 @@ class Run(os.PathLike[str]):
         self.config = self.path / "config.toml"
         self.weights = self.path / "model.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
+        self.marks = self.path / "trained-on.safetensors"
         self.evaluations = self.path / "evaluations"
 
     def __fspath__(self) -> str:
@@ -200,7 +201,7 @@ class Run(os.PathLike[str]):
                     (folder / name).unlink(missing_ok=True)
                 with suppress(OSError):  # it holds the user's files
                     folder.rmdir()
-        for path in self.checkpoint, self.weights, *(self.path / name for name in _TRAINING):
+        for path in self.checkpoint, self.weights, self.marks, *map(self.path.joinpath, _TRAINING):
             path.unlink(missing_ok=True)
 
     def _read_config(self) -> tuple[dict[str, Any], dict[str, Any]]:

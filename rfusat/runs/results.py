@@ -2,7 +2,6 @@
 
 import math
 import platform
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -20,6 +19,14 @@ from rfusat.training.course import Progression
 _MAX_CONFUSED_CLASSES = 128
 
 
+@dataclass
+class Caveats:
+    left_out: list[str] = field(default_factory=list)  # the data's classes that the model lacks
+    notes: list[str] = field(default_factory=list)
+    held_out: int = 0  # frames that were not scored, since the model had trained on them
+    trained_on: int = 0  # frames that were scored although it had
+
+
 @dataclass(frozen=True)
 class Results:
     """The frames are labelled by the model's `classes`."""
@@ -34,10 +41,9 @@ class Results:
     ladder: Ladder | None = None
     progression: Progression | None = None
     ulam_residuals: dict[str, float] | None = None
-    left_out: list[str] | None = None  # the data's classes that the model lacks
     command: str | None = None
     weights: str | None = None  # the digest of the run's
-    notes: Sequence[str] = ()
+    caveats: Caveats = field(default_factory=Caveats)
 
     def document(self) -> dict[str, Any]:
         """The content of results.json."""
@@ -49,10 +55,8 @@ class Results:
             "minimal_psr": None if self.minimal_psr is None else _minimal(self.minimal_psr),
             "ladder": self.ladder and asdict(self.ladder),
             "ulam_residuals": self.ulam_residuals,
-            "left_out": self.left_out,
             "command": self.command,
             "weights": self.weights,
-            "notes": list(self.notes),
         }
         return {
             **self._figures(main),
@@ -67,6 +71,7 @@ class Results:
             "versions": versions | {"python": platform.python_version()},
             "format_version": FORMAT_VERSION,
             **{key: value for key, value in optional.items() if value is not None},
+            **asdict(self.caveats),
             **(asdict(self.progression) if self.progression else {}),
         }
 

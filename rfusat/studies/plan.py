@@ -12,8 +12,8 @@ from rfusat.compute.devices import pick_device
 from rfusat.data.dataset import Dataset
 from rfusat.errors import UserError
 from rfusat.jobs.evaluating import Examination
+from rfusat.jobs.opening import open_dataset
 from rfusat.jobs.preparing import as_applied, starting_model
-from rfusat.jobs.trial import open_dataset
 from rfusat.models.catalogue import is_factory
 from rfusat.progress import Progress
 from rfusat.runs.domain import domain_of

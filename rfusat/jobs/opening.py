@@ -1,0 +1,38 @@
+"""The data that a job's settings, or a run's, name."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rfusat.data.dataset import Dataset
+from rfusat.data.sources.request import Selection
+from rfusat.errors import UserError
+from rfusat.jobs.datasets import load_dataset
+from rfusat.progress import Progress
+from rfusat.runs.folder import Run
+
+IN_MEMORY = "(a Dataset passed in Python)"
+Data = str | os.PathLike[str] | Dataset
+
+
+def open_dataset(name: Any, choice: Any, progress: Progress) -> Dataset:
+    """The part of a dataset that `choice`, a `Selection` and a `Machine`, asks for."""
+    if isinstance(name, Dataset):
+        return name.select(choice.classes, choice.snr)
+    if name == IN_MEMORY:
+        raise UserError("This run's data were passed in Python. Name a dataset with --dataset.")
+    options = {key: getattr(choice, key) for key in Selection.names()}
+    name = name if isinstance(name, str) else Path(name)
+    return load_dataset(name, data_dir=choice.data_dir, **options, progress=progress)
+
+
+def own_data(run: Run, data_dir: str | None, progress: Progress) -> Dataset:
+    recipe = run.recipe
+    data = open_dataset(recipe.dataset, replace(recipe, data_dir=data_dir), progress)
+    if data.hash != run.card.data_hash:
+        raise UserError(
+            f"{recipe.dataset} has changed since {run.path} was trained, so its test split may "
+            "hold training frames. To use it all the same, name it with --dataset."
+        )
+    return data
