@@ -8,9 +8,9 @@ _RUN_FRAMES = 32  # read from disk in one piece
 def cell_ids(labels: np.ndarray, snr: np.ndarray | None) -> np.ndarray:
     """Each frame's cell, numbered from 0 by class and then by SNR."""
     if snr is not None:
-        levels = np.unique(snr)
-        labels = labels * len(levels) + np.searchsorted(levels, snr)
-    return np.searchsorted(np.unique(labels), labels)
+        levels, level = np.unique(snr, return_inverse=True)
+        labels = labels * len(levels) + level
+    return np.unique(labels, return_inverse=True)[1]
 
 
 def places(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
-"""Finding frames that are copies of one another, or windows on one stream.
+"""Finding exact copies among frames, and frames that follow one another at one fixed step.
 
-`frames` is a tensor [n, *shape] or a `DiskFrames`. Samples are compared bit for bit.
+`frames` is a tensor [n, *shape] or a `DiskFrames`. Samples are compared bit for bit, so this
+also serves images and signals too plain for the keys that `search` goes by.
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from rfusat.data.cells import scramble
+from rfusat.data.links import Links, chosen, joined
 
 _CHUNK_VALUES = 1 << 18
 _PROBED_PAIRS = 256
@@ -28,10 +30,28 @@ class Relations:
     original: np.ndarray
     previous: np.ndarray
     reach: int = 1
+    hop: int = 0
 
     @classmethod
     def none(cls, count: int) -> "Relations":
         return cls(np.arange(count), np.arange(count))
+
+    def links(self) -> Links:
+        rows = np.arange(len(self.original))
+        copies = Links(self.original, rows, np.zeros_like(rows))
+        both = joined([copies, Links(self.previous, rows, np.full_like(rows, self.hop))])
+        return chosen(both, both.first != both.second)
+
+    def covering(self) -> np.ndarray:
+        """Marks enough frames that any other is a copy, or holds only samples that they hold."""
+        rows = np.arange(len(self.previous))
+        keep = self.original == rows
+        if self.reach > 1:
+            continues = self.previous != rows
+            is_inner = continues & (np.bincount(self.previous[continues], minlength=len(rows)) > 0)
+            is_inner[self.stream_order()[:: (self.reach + 1) // 2]] = False
+            keep &= ~is_inner
+        return keep
 
     def overlapping_pairs(self) -> tuple[np.ndarray, np.ndarray]:
         """The earlier and the later frame of every pair that shares samples."""
@@ -56,11 +76,11 @@ def find_relations(frames: Any, order: np.ndarray) -> Relations:
     """Relations among `frames[order]`, as indices into `order`."""
     count, length = len(order), frames.shape[-1]
     if len(frames.shape) != 3 or length < 2 * _MIN_SHARED_SAMPLES:
-        (whole,) = _fingerprints(frames, [slice(None)])
+        (whole,) = fingerprints(frames, [slice(None)])
         return Relations(first_equal(whole[order]), np.arange(count))
     hop = _probe_hop(frames, order) or length // 2
     spans = [slice(None), slice(length - hop), slice(hop, None)]
-    whole, heads, tails = _fingerprints(frames, spans)[:, order]
+    whole, heads, tails = fingerprints(frames, spans)[:, order]
     original = first_equal(whole)
     distinct = np.flatnonzero(original == np.arange(count))
     # A stretch that many frames share, such as silence, does not show a common stream.
@@ -68,7 +88,7 @@ def find_relations(frames: Any, order: np.ndarray) -> Relations:
     _, i, j = np.intersect1d(heads[later], tails[earlier], assume_unique=True, return_indices=True)
     previous = np.arange(count)
     previous[later[i]] = earlier[j]
-    return Relations(original, previous, math.ceil(length / hop) - 1)
+    return Relations(original, previous, math.ceil(length / hop) - 1, hop)
 
 
 def neighbours_related(frames: Any, order: np.ndarray) -> bool:
@@ -80,16 +100,20 @@ def neighbours_related(frames: Any, order: np.ndarray) -> bool:
 
 
 def first_equal(values: np.ndarray) -> np.ndarray:
-    _, first, which = np.unique(values, return_index=True, return_inverse=True)
+    distinct, which = np.unique(values, return_inverse=True)
+    first = np.full(len(distinct), len(values))
+    np.minimum.at(first, which, np.arange(len(values)))  # `return_index` takes a slower sort
     return first[which]
 
 
 def _occurs_once(values: np.ndarray) -> np.ndarray:
-    _, first, counts = np.unique(values, return_index=True, return_counts=True)
-    return first[counts == 1]
+    """The indices of such values, in the order of the values."""
+    order = np.argsort(values)
+    differs = np.concatenate([[True], np.diff(values[order]) != 0, [True]])
+    return order[differs[1:] & differs[:-1]]
 
 
-def _fingerprints(frames: Any, spans: list[slice]) -> np.ndarray:
+def fingerprints(frames: Any, spans: list[slice]) -> np.ndarray:
     """A 64-bit hash of each span of each frame's last axis: [spans, n]."""
     size = math.prod(frames.shape[1:])
     weights = scramble(np.arange(size)) | np.uint64(1)

@@ -2,7 +2,8 @@
 
 A random split would scatter overlapping frames, and one cut per cell would give each split its
 own stretch of the source. So each cell is dealt out in short blocks, at places that depend only on
-its size, and a frame that overlaps the block before it is dropped.
+its size, and a frame that overlaps the block before it is dropped. Where that would still leave
+samples on two sides, the frames that overlap are dealt out again along their streams.
 """
 
 from typing import Any
@@ -11,7 +12,10 @@ import numpy as np
 
 from rfusat.data.cells import places
 from rfusat.data.disk import DiskFrames
+from rfusat.data.links import Links, joined
 from rfusat.data.overlap import Relations, find_relations, first_equal, neighbours_related
+from rfusat.data.search import find_links
+from rfusat.data.streams import Streams, probed_rows
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
@@ -20,13 +24,18 @@ DROPPED = -1
 _DEAL = np.array([TRAIN, VALIDATION, TRAIN, TEST, TRAIN])
 _SPARE_ORDER = np.array([0, 1, 3, 2, 4])  # so that three frames reach all three splits
 _BLOCK_FRAMES = 32
+_FRAMES_PER_LOST = 10  # a finer deal is given up where its cuts would cost more
 _VALIDATION_EVERY = 10  # of a training set that comes with its own test set
 
 
 def assign_splits(
-    frames: Any, labels: np.ndarray, cells: np.ndarray, groups: np.ndarray | None = None
+    frames: Any,
+    labels: np.ndarray,
+    cells: np.ndarray,
+    groups: np.ndarray | None = None,
+    search: bool = True,
 ) -> np.ndarray:
-    """Each frame's index in `SPLITS`, or `DROPPED`."""
+    """Each frame's index in `SPLITS`, or `DROPPED`. Without `search`, only exact repeats count."""
     order = np.argsort(cells, kind="stable")  # the order of cells in the file must not matter
     if isinstance(frames, DiskFrames) and not neighbours_related(frames, order):
         relations = Relations.none(len(order))  # spares a pass over the whole file
@@ -40,9 +49,31 @@ def assign_splits(
     leaders = sequence[leader[sequence] == sequence]
     homes = np.empty(len(order), np.int8)
     homes[leaders] = _deal(_pool_small(cells[order[leaders]], labels[order[leaders]]), block)
-    in_file_order = np.empty_like(homes)
-    in_file_order[order] = _drop_leaks(homes[leader], relations)
-    return in_file_order
+    homes = _drop_leaks(homes[leader], relations)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    links = _search(frames, labels, relations.covering()[rank]) if search else Links.none()
+    if len(links.first):
+        links = joined(
+            [Links(rank[links.first], rank[links.second], links.shift), relations.links()]
+        )
+        streams = Streams.from_links(links, labels[order], frames.shape[-1])
+        if groups is None and leaking(homes, streams).any():
+            homes = _deal_streams(homes, streams, cells[order], labels[order])
+        homes[leaking(homes, streams)] = DROPPED
+    return homes[rank]
+
+
+def _all_links(frames: Any, labels: np.ndarray) -> Links:
+    """What either search finds."""
+    exact = find_relations(frames, np.arange(len(labels))).links()
+    return joined([exact, find_links(frames, labels)[0]])
+
+
+def leaking(homes: np.ndarray, streams: Streams) -> np.ndarray:
+    """The frames that share samples with a frame of a later split."""
+    leaks = (homes == TRAIN) & streams.touching(homes > TRAIN)
+    return leaks | ((homes == VALIDATION) & streams.touching(homes == TEST))
 
 
 def hold_out_validation(frames: Any, labels: np.ndarray, test_count: int) -> np.ndarray:
@@ -54,6 +85,62 @@ def hold_out_validation(frames: Any, labels: np.ndarray, test_count: int) -> np.
     by_class = distinct[np.argsort(labels[distinct], kind="stable")]
     homes[by_class[1::_VALIDATION_EVERY]] = VALIDATION
     return _drop_leaks(homes, relations)
+
+
+def _search(frames: Any, labels: np.ndarray, among: np.ndarray) -> Links:
+    if isinstance(frames, DiskFrames):  # a probe spares most sets the passes over the whole file
+        rows = probed_rows(len(frames))
+        if not len(_all_links(frames.subset(rows), labels[rows]).first):
+            return Links.none()
+        return _all_links(frames, labels)
+    return find_links(frames, labels, among)[0]
+
+
+def _deal_streams(
+    homes: np.ndarray, streams: Streams, cells: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """`homes`, with the frames that overlap dealt out in long stretches of their streams."""
+    rows = streams.order[np.bincount(streams.stream)[streams.stream[streams.order]] > 1]
+    stream = np.cumsum(np.diff(streams.stream[rows], prepend=-1) != 0) - 1
+    reach = streams.reach()[rows]
+    pools = _pools(stream, reach, cells[rows], labels[rows])
+    position, size = places(pools)
+    loss = np.maximum(_mean_of_own(pools, reach), 1)  # frames dropped at one cut
+    rounds = np.ceil(size / (len(_DEAL) * _BLOCK_FRAMES * loss))
+    # A stream stays whole if it is short beside a block, or if a cut would leave little of it.
+    frames = np.bincount(stream)[stream]
+    whole = frames <= np.maximum(size / rounds / 10, 4 * _mean_of_own(stream, reach))
+    runs = np.cumsum((np.diff(stream, prepend=-1) != 0) | (np.diff(pools, prepend=-1) != 0)) - 1
+    share = (np.where(whole, _mean_of_own(runs, position), position) + 0.5) / size
+    in_blocks = _DEAL[(share * rounds * len(_DEAL)).astype(np.int64) % len(_DEAL)]
+    # A small pool is cut only twice, and gives each end a fifth of what the cuts leave.
+    end = np.maximum((size - 2 * loss * _mean_of_own(pools, ~whole)) / len(_DEAL), 1) / size
+    by_ends = np.select([share < end, share > 1 - end], [VALIDATION, TEST], TRAIN)
+    dealt = homes.copy()
+    dealt[rows] = np.where(size >= 4 * _FRAMES_PER_LOST * loss, in_blocks, by_ends)
+    return dealt
+
+
+def _pools(
+    stream: np.ndarray, reach: np.ndarray, cells: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """What each frame is dealt out with: its cell, else its class, else all the rest.
+
+    A cell or a class must be large enough to cut, and must not alternate with others in a stream.
+    """
+    pools = np.zeros_like(stream)
+    goes_on = np.diff(stream, prepend=-1) == 0
+    for kinds, cuts in ((labels, 0), (cells, 2)):
+        changes = goes_on & (np.diff(kinds, prepend=0) != 0)
+        is_steady = _mean_of_own(stream, changes * reach.clip(1)) * _FRAMES_PER_LOST <= 1
+        least = cuts * _FRAMES_PER_LOST * np.maximum(_mean_of_own(kinds, reach), 1)
+        is_large = np.bincount(kinds, is_steady)[kinds] >= least
+        pools = np.where(is_steady & is_large, pools.max() + 1 + kinds, pools)
+    return pools
+
+
+def _mean_of_own(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return (np.bincount(groups, values) / np.bincount(groups).clip(1))[groups]
 
 
 def _pool_small(cells: np.ndarray, labels: np.ndarray) -> np.ndarray:
