@@ -67,12 +67,14 @@ def test_every_way_to_name_or_pack_a_recording(tmp_path):
 def test_what_the_sigmf_package_writes(tmp_path):
     import sigmf as package
 
-    written = package.fromarray(RAMP)
+    written = package.SigMFFile(global_info={"core:datatype": "cf32_le"})
+    written.set_data_file(save(tmp_path / "loose", {"take.sigmf-data": RAMP.tobytes()}))
+    written.add_capture(0)
     for start, count, label in BURSTS:
         written.add_annotation(start, count, {"core:label": label})
-    written.tofile(tmp_path / "take.sigmf")
+    written.archive(str(tmp_path / "take.sigmf"))
     expected = [(start + i, label) for start, _, label in BURSTS for i in (0, 128)]
-    assert starts(load_dataset(tmp_path)) == expected
+    assert starts(load_dataset(tmp_path / "take.sigmf")) == expected
 
 
 def test_a_namesake_with_a_header_and_a_trailer(tmp_path):

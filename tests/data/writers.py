@@ -13,10 +13,52 @@ import h5py
 import numpy as np
 
 NAMES = ("QPSK", "AM-DSB", "BPSK")
+LENGTH = 128
 
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def shaped(symbols):
+    """8 samples for each symbol, in a band of 0.125 that falls to nothing by 0.17."""
+    time = np.arange(-48, 49) / 8
+    pulse = np.sinc(time) * np.hanning(len(time))
+    return np.convolve(np.kron(symbols, np.eye(8)[0]), pulse, "same")
+
+
+def qpsk(random, count):
+    return shaped(1j ** random.integers(0, 4, count // 8 + 1))[:count]
+
+
+def hiss(random, count):
+    return random.standard_normal(2 * count).view(complex) / 2**0.5
+
+
+def random_stream(random, count):
+    return qpsk(random, count) + random.uniform(0.1, 1) * hiss(random, count)
+
+
+PLAIN_SIGNALS = {
+    "constant": lambda random, n: np.full(n, 1 + 2j),
+    "carrier": lambda random, n: np.exp(0.3j * np.arange(n)),
+    "chirp": lambda random, n: np.exp(1j * np.pi * (np.arange(n) % 256) ** 2 / 256),
+    "square BPSK": lambda random, n: np.repeat(random.choice([-1, 1 + 0j], n), 8)[:n],
+    "shaped BPSK": lambda random, n: shaped(random.choice([-1, 1 + 0j], n // 8 + 1)),
+    "shaped QPSK": qpsk,
+    "bare symbols": lambda random, n: 1j ** random.integers(0, 4, n),
+    "short cycle": lambda random, n: np.resize(hiss(random, 40), n),
+    "long cycle": lambda random, n: np.resize(qpsk(random, 248), n),
+    "half silent": lambda random, n: hiss(random, n) * (np.arange(n) % 128 < 64),
+}
+
+
+def cut(stream, starts):
+    return stream[np.asarray(starts)[:, None] + np.arange(LENGTH)]
+
+
+def as_pairs(z):
+    return np.stack([z.real, z.imag], axis=1).astype(np.float32)
 
 
 def cells(count=10, length=32, snrs=(10, -4), seed=0):

@@ -9,7 +9,11 @@ from scipy import signal
 
 import rfusat
 from rfusat.cli.main import main
+from rfusat.data.formats.recordings import Recording
 from rfusat.errors import UserError
+from rfusat.receiver.annotations import annotated_metadata
+from rfusat.receiver.segments import Segment
+from rfusat.receiver.tuning import Tuning
 from rfusat.runs.folder import Card, Run
 from tests.receiver.signals import (
     EXPECTED,
@@ -96,6 +100,33 @@ def test_annotations_are_valid_sigmf_that_keeps_what_was_there(trained, tmp_path
     assert [(n["core:sample_start"], n["core:sample_count"], n["core:label"]) for n in ours] == [
         (s.start + 1000, s.stop - s.start, s.label) for s in found.segments if s.signal
     ]
+
+
+def test_predictions_have_frequency_edges_and_are_not_read_as_truth(trained, tmp_path, rng):
+    notes = [
+        {"core:sample_start": 512 * i, "core:sample_count": 512, "core:label": "mine"}
+        for i in range(5)
+    ]
+    path = write_sigmf(tmp_path / "take", scene(PLAN, rng), annotations=notes)
+    before, out = rfusat.load_dataset(tmp_path), tmp_path / "labelled.sigmf-meta"
+    rfusat.classify(trained, path, annotations=out)
+    assert rfusat.load_dataset(tmp_path).hash == before.hash
+    written = json.loads(out.read_text())
+    centre = written["captures"][0].get("core:frequency", 0)
+    ours = [note for note in written["annotations"] if note not in notes]
+    edges = {(note["core:freq_lower_edge"], note["core:freq_upper_edge"]) for note in ours}
+    assert edges == {(centre - RATE / 2, centre + RATE / 2)}
+    shutil.copy(path.with_suffix(".sigmf-data"), out.with_suffix(".sigmf-data"))
+    assert rfusat.load_dataset(out).hash == before.hash
+
+
+def test_frequency_edges_follow_the_tuning():
+    metadata = {"captures": [{"core:sample_start": 0, "core:frequency": 4e8}]}
+    recording, segments = Recording("take", 9, None, metadata=metadata), [Segment(0, 9, "A", 1.0)]
+    (note,) = json.loads(annotated_metadata(recording, segments, 1e6, Tuning(5, 0.25)))[
+        "annotations"
+    ]
+    assert (note["core:freq_lower_edge"], note["core:freq_upper_edge"]) == (400.15e6, 400.35e6)
 
 
 def test_the_plot_shows_class_names_as_text(trained, recording, tmp_path):

@@ -1,31 +1,35 @@
 """One stream of I/Q samples on disk: a SigMF recording or archive, or raw complex64."""
 
+import hashlib
 import json
 import math
 import re
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from rfusat.data.sources.archives import Unpacker, check_member, is_tar, is_visible, list_files
+from rfusat.data.sources.archives import Unpacker, check_member, is_tar, is_visible
 from rfusat.data.sources.damage import damaged, head, parsing, refuse_placeholder
 from rfusat.errors import UserError
 from rfusat.limits import MAX_FILES, MAX_METADATA_BYTES, check_limit
 
-META, DATA = ".sigmf-meta", ".sigmf-data"
+META, DATA, COLLECTION = ".sigmf-meta", ".sigmf-data", ".sigmf-collection"
+GENERATOR = "rfusat"  # the core:generator of the annotations that hold our predictions
+_MAX_CHANNELS = 1024
+_HASHED_BYTES = 1 << 20  # at once
 _ARCHIVE = re.compile(r".*\.sigmf(\.(gz|xz|bz2|zip))?", re.DOTALL)
 _DATATYPE = re.compile(r"(?P<kind>[cr])(?:f(?=32|64)|[iu](?!64))(?P<bits>8|16|32|64)(_[lb]e)?")
 _RAW_SAMPLE = np.dtype("<c8")
 # Read as complex64, these would give plausible nonsense.
 _NOT_RAW = re.compile(
     r"\.(c?[siu](8|16|32)|sc(8|16)|c8|cf64|fc64|wav|np[yz]|mat|h5|hdf5|pkl|csv|txt|json"
-    r"|zip|tar|t?gz|bz2|xz|sigmf-collection)"
+    r"|zip|tar|t?gz|bz2|xz)"
 )
 
 
@@ -39,6 +43,9 @@ class Recording:
     sample_rate: float | None = None
     frequency: float | None = None  # at the centre of the first capture, Hz
     metadata: dict[str, Any] = field(default_factory=dict, repr=False)  # SigMF's, as written
+    channel: int = 0
+    data_file: Any = field(default=None, repr=False)  # equal for recordings of the same file
+    collections: tuple[Any, ...] = field(default=(), repr=False)  # shared with its other streams
     _scratch: Any = field(default=None, repr=False)  # an unpacked archive lasts as long as this
 
     def __len__(self) -> int:
@@ -63,9 +70,32 @@ class _Stored:
     offset: int
     size: int
 
+    def read_json(self, name: str) -> Any:
+        refuse_placeholder(self.path)
+        check_limit(f"The size of {name} in bytes", self.size, MAX_METADATA_BYTES)
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            return json.loads(file.read(self.size))
+
+    def sha512(self) -> str:
+        digest = hashlib.sha512()
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            for start in range(0, self.size, _HASHED_BYTES):
+                digest.update(file.read(min(_HASHED_BYTES, self.size - start)))
+        return digest.hexdigest()
+
+
+class _NoSamples(UserError):
+    """Metadata whose data file is not there."""
+
 
 def is_sigmf(path: Path) -> bool:
-    return path.suffix.lower() in (META, DATA) or bool(_ARCHIVE.fullmatch(path.name.lower()))
+    return _is_loose(path) or bool(_ARCHIVE.fullmatch(path.name.lower()))
+
+
+def _is_loose(path: Path) -> bool:
+    return path.suffix.lower() in (META, DATA, COLLECTION)
 
 
 def open_recording(path: str | Path) -> Recording:
@@ -77,18 +107,23 @@ def open_recording(path: str | Path) -> Recording:
         raise UserError(f"There is no file {path}. Give a SigMF recording or raw complex64.")
     if not is_sigmf(path):
         return _open_raw(path)
-    recordings = list(islice(sigmf_recordings([path]), 2))
+    recordings, _ = sigmf_recordings([path])
+    if recordings[-1].channel:
+        raise UserError(f"{path.name} has several channels. Save one as a recording of its own.")
     if len(recordings) > 1:
-        raise UserError(f"{path.name} holds several recordings. Unpack it and give one of them.")
+        raise UserError(f"{path.name} holds several recordings. Give one of them, unpacked.")
     return recordings[0]
 
 
-def sigmf_recordings(paths: list[Path]) -> Iterator[Recording]:
-    """Each recording once, whether `paths` has one of its files, both, or its archive."""
-    loose = [path for path in paths if path.suffix.lower() in (META, DATA)]
-    for folder in sorted({path.parent for path in loose}):
-        stems = {path.stem for path in loose if path.parent == folder}
-        yield from _pair_up(_whole(p for p in folder.iterdir() if p.stem in stems and p.is_file()))
+def sigmf_recordings(paths: list[Path]) -> tuple[list[Recording], list[str]]:
+    """Each channel of each recording once, whether `paths` has one of its files, both, its
+    collection or its archive; and the names of the metadata files that have no samples."""
+    loose = list(filter(_is_loose, paths))
+    sources: list[tuple[dict[Path, _Stored], list[Path], Any]] = []
+    if loose:
+        folders = {path.parent for path in loose}
+        files = _whole(p for folder in folders for p in folder.iterdir() if p.is_file())
+        sources.append((files, loose, None))
     for archive in sorted(set(paths) - set(loose)):
         refuse_placeholder(archive)
         scratch = None
@@ -96,12 +131,28 @@ def sigmf_recordings(paths: list[Path]) -> Iterator[Recording]:
             files = _tar_members(archive)
         else:
             scratch = TemporaryDirectory(prefix="rfusat-", ignore_cleanup_errors=True)
-            Unpacker(Path(scratch.name), [archive]).unpack(archive)
-            files = _whole(list_files(Path(scratch.name)))
+            files = _whole(Unpacker(Path(scratch.name), [archive]).unpack(archive))
         if not any(name.suffix.lower() == META for name in files):
             raise damaged(archive, f"it has no {META} file")
-        for recording in _pair_up(files):
-            yield replace(recording, _scratch=scratch)
+        sources.append((files, list(filter(_is_loose, files)), scratch))
+    recordings, lacking = [], {}
+    for files, wanted, scratch in sources:
+        opened, metas = [], _metadata_files(files, wanted)
+        # The split depends on this order: folder by folder on disk, and by path in an archive.
+        for meta in sorted(metas, key=lambda path: (wanted is loose and path.parent, path)):
+            try:
+                with parsing(meta):
+                    opened += _open_sigmf(meta, files, metas[meta])
+            except _NoSamples as error:
+                lacking[meta.name] = error
+        used = {recording.data_file for recording in opened}
+        for data in wanted:
+            if data.suffix.lower() == DATA and files[data] not in used:
+                raise UserError(f"{data.name} has no {data.stem}{META}. Put it beside it.")
+        recordings += [replace(recording, _scratch=scratch) for recording in opened]
+    if not recordings:
+        raise next(iter(lacking.values()), damaged(paths[0], "it names no recording"))
+    return recordings, list(lacking)
 
 
 def _open_raw(path: Path) -> Recording:
@@ -136,28 +187,39 @@ def _tar_members(path: Path) -> dict[Path, _Stored]:
     return files
 
 
-def _pair_up(files: dict[Path, _Stored]) -> Iterator[Recording]:
-    namesakes: dict[Path, dict[str, _Stored]] = {}
-    for name in sorted(files):
-        namesakes.setdefault(name.parent / name.stem, {})[name.suffix.lower()] = files[name]
-    for stem, by_suffix in namesakes.items():
-        if META in by_suffix:
-            with parsing(Path(f"{stem.name}{META}")):
-                recording = _open_sigmf(stem.name, by_suffix)
-            yield recording
-        elif DATA in by_suffix:
-            raise UserError(f"{stem.name}{DATA} has no {stem.name}{META}. Put it beside it.")
+def _metadata_files(files: dict[Path, _Stored], wanted: list[Path]) -> dict[Path, list[Any]]:
+    """Those that `wanted` leads to, each with the collection files that list it."""
+    metas = {path.with_suffix(""): path for path in files if path.suffix.lower() == META}
+    stems = {path.with_suffix("") for path in wanted if path.suffix.lower() != COLLECTION}
+    found: dict[Path, list[Any]] = {metas[stem]: [] for stem in stems & metas.keys()}
+    for path in (path for path in wanted if path.suffix.lower() == COLLECTION):
+        with parsing(path):
+            for stream in files[path].read_json(path.name)["collection"].get("core:streams", []):
+                name = (stream["name"] if isinstance(stream, dict) else stream[0]).removesuffix(
+                    META
+                )
+                # In an archive, each recording has a folder of its own.
+                meta = metas.get(path.parent / name) or metas.get(path.parent / name / name)
+                if not meta:
+                    raise UserError(
+                        f"{path.name} lists {name!r}, but there is no {name}{META} beside it. "
+                        "Put it there, or give the folder that holds them all."
+                    )
+                found.setdefault(meta, []).append(files[path])
+    return found
 
 
-def _open_sigmf(name: str, by_suffix: dict[str, _Stored]) -> Recording:
+def _open_sigmf(meta: Path, files: dict[Path, _Stored], collections: list[Any]) -> list[Recording]:
     try:
         from sigmf import SigMFFile
     except ImportError:
         raise UserError("Reading SigMF needs a package: pip install 'rfusat[sigmf]'") from None
-    metadata = _read_metadata(name, by_suffix[META])
+    name, metadata = meta.stem, files[meta].read_json(meta.name)
     about, captures = metadata["global"], metadata.get("captures") or [{}]
-    sample_bytes = _sample_bytes(name, about)
-    data = _data_file(name, about, by_suffix)
+    data = _data_file(meta, about, files)
+    channels = whole_number(about.get("core:num_channels", 1))
+    check_limit(f"The number of channels in {name}", channels, _MAX_CHANNELS)
+    sample_bytes = _sample_bytes(name, about) * channels
     header, *later_headers = (whole_number(c.get("core:header_bytes", 0)) for c in captures)
     if any(later_headers):
         raise UserError(f"{name} has headers between its captures. Save the samples alone.")
@@ -165,7 +227,12 @@ def _open_sigmf(name: str, by_suffix: dict[str, _Stored]) -> Recording:
     length = size // sample_bytes
     if length <= 0:
         raise damaged(Path(name), "it holds no samples")
-    # The package is told only the type: it would follow a file name and check a checksum.
+    if (stated := about.get("core:sha512")) and stated.lower() != data.sha512():
+        raise UserError(
+            f"The samples of {name} do not match the checksum in its core:sha512, so they are "
+            "damaged or incomplete. Copy them again or, if you changed them, remove that field."
+        )
+    # The package is told only the type: it would follow a file name.
     samples = SigMFFile(global_info={"core:datatype": about["core:datatype"]})
     samples.set_data_file(
         data.path, skip_checksum=True, offset=data.offset + header, size_bytes=length * sample_bytes
@@ -174,15 +241,17 @@ def _open_sigmf(name: str, by_suffix: dict[str, _Stored]) -> Recording:
     rate, frequency = (None if value is None else float(value) for value in (rate, frequency))
     if (rate is not None and not 0 < rate < math.inf) or not math.isfinite(frequency or 0):
         raise UserError(f"{name} has a sample rate of {rate} at {frequency} Hz. Correct them.")
-    return Recording(name, length, samples.read_samples, rate, frequency, metadata)
 
+    def read(channel: int, start: int, count: int) -> np.ndarray:
+        return samples.read_samples(start * channels, count * channels).ravel()[channel::channels]
 
-def _read_metadata(name: str, stored: _Stored) -> dict[str, Any]:
-    refuse_placeholder(stored.path)
-    check_limit(f"The size of {name}{META} in bytes", stored.size, MAX_METADATA_BYTES)
-    with stored.path.open("rb") as file:
-        file.seek(stored.offset)
-        return json.loads(file.read(stored.size))
+    if about.get("core:collection"):
+        collections = [*collections, str(about["core:collection"])]
+    first = Recording(name, length, partial(read, 0), rate, frequency, metadata, 0, data)
+    return [
+        replace(first, _read=partial(read, i), channel=i, collections=tuple(collections))
+        for i in range(channels)
+    ]
 
 
 def _sample_bytes(name: str, about: dict[str, Any]) -> int:
@@ -194,24 +263,28 @@ def _sample_bytes(name: str, about: dict[str, Any]) -> int:
             f"{name} is real-valued ({datatype[0]}), not I/Q. Convert it to complex baseband; "
             "if it is interleaved I and Q, give it a complex core:datatype such as cf32_le."
         )
-    if about.get("core:num_channels", 1) != 1:
-        raise UserError(f"{name} has several channels. Save each as a recording of its own.")
     return int(datatype["bits"]) // 4
 
 
-def _data_file(name: str, about: dict[str, Any], by_suffix: dict[str, _Stored]) -> _Stored:
-    """Only ever the metadata's namesake, so that a recording cannot have other files read."""
-    wanted = about.get("core:dataset") or f"{name}{DATA}"
-    suffix = Path(wanted).suffix
-    if wanted != f"{name}{suffix}":
+def _data_file(meta: Path, about: dict[str, Any], files: dict[Path, _Stored]) -> _Stored:
+    """Only ever a file in the metadata's folder, so that a recording cannot have others read."""
+    wanted = about.get("core:dataset") or f"{meta.stem}{DATA}"
+    is_plain = PureWindowsPath(wanted).name == wanted  # which knows both kinds of slash
+    path = meta.parent / wanted
+    data = files.get(path) or files.get(path.parent / f"{path.stem}{path.suffix.upper()}")
+    folder = files[meta].path.parent.resolve()
+    leaves = (
+        data and data.path == path and path.stem != meta.stem and path.resolve().parent != folder
+    )
+    if not is_plain or leaves:
         raise UserError(
-            f"{name}{META} is refused: it points to another file, {wanted!r}. "
-            f"Name that file {name}{DATA} and remove core:dataset."
+            f"{meta.name} is refused: it points to another file, {wanted!r}, outside its folder. "
+            "Put that file beside it, and give only its name in core:dataset."
         )
-    if suffix.lower() not in by_suffix:
-        raise UserError(f"{name} is incomplete: there is no {wanted} beside its metadata.")
-    refuse_placeholder(by_suffix[suffix.lower()].path)
-    return by_suffix[suffix.lower()]
+    if not data:
+        raise _NoSamples(f"{meta.stem} is incomplete: there is no {wanted} beside its metadata.")
+    refuse_placeholder(data.path)
+    return data
 
 
 def whole_number(value: Any) -> int:

@@ -1,65 +1,54 @@
 """A dataset from the labelled annotations of SigMF recordings."""
 
-from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rfusat.data.dataset import Dataset
-from rfusat.data.formats.recordings import META, Recording, sigmf_recordings, whole_number
+from rfusat.data.formats.recordings import META, Recording, sigmf_recordings
+from rfusat.data.formats.sigmf_bursts import burst_numbers
+from rfusat.data.formats.sigmf_notes import (
+    LABEL,
+    Band,
+    Stretch,
+    annotations,
+    label_field,
+    labelled,
+    uncontested,
+)
 from rfusat.data.frames import as_frames
-from rfusat.data.sources.damage import damaged, parsing
-from rfusat.data.sources.request import Request
+from rfusat.data.sources.damage import parsing
+from rfusat.data.sources.request import RECORDING_FRAME_LENGTH, Request
 from rfusat.errors import UserError
 from rfusat.limits import MAX_UNPACKED_BYTES, check_limit
 
-_SNR_FIELDS = ("snr", "snr_db")  # in any namespace, since SigMF's core has none
-
-
-@dataclass(frozen=True)
-class _Stretch:
-    start: int
-    stop: int
-    label: str
-    snr: float | None
-    burst: int = 0
-
 
 def read_sigmf(files: list[Path], request: Request) -> Dataset:
-    length = request.frame_length
-    frames, labels, snr, bursts, rates = [], [], [], [], set()
-    burst_numbers: dict[tuple[int, int], int] = {}
-    size = 0
-    for index, recording in enumerate(sigmf_recordings(files)):
-        with parsing(Path(recording.name + META)):
-            stretches = list(_single_label_stretches(list(_annotations(recording))))
-        for stretch in stretches:
-            if count := (stretch.stop - stretch.start) // length:
-                size += count * length * 8
-                check_limit("The size of the labelled samples in bytes", size, MAX_UNPACKED_BYTES)
-                frames.append(_cut(recording, stretch.start, count, length))
-                labels.append(stretch.label)
-                snr.append(stretch.snr)
-                bursts.append(burst_numbers.setdefault((index, stretch.burst), len(burst_numbers)))
-                rates.add(recording.sample_rate)
-    if not frames:
+    length = request.frame_length or RECORDING_FRAME_LENGTH
+    recordings, without_data = sigmf_recordings(files)
+    field = label_field(recordings, request.label_field)
+    by_recording = _labelled_once(recordings, field, whole_files=bool(request.label_field))
+    stretches, bursts = [], []
+    for own, numbers in zip(by_recording.values(), burst_numbers(by_recording), strict=True):
+        for index, stretch in uncontested(own):
+            if stretch.stop - stretch.start >= length:
+                stretches.append(stretch)
+                bursts.append(numbers[index])
+    if not stretches:
         raise UserError(
-            f"{request.path} has no labelled frames. Annotate each burst with a core:label. "
-            f"It must last {length} samples in which no other label is on the air."
+            f"{request.path} has no labelled frames. Annotate each burst with a {field}, or name "
+            f"another field with --label-field. It must last {length} samples in which no other "
+            "label is in its band. The annotations that `rfusat classify` wrote do not count."
         )
-    known_rates = sorted(rate for rate in rates if rate)
-    if len(known_rates) > 1:
-        raise UserError(
-            f"The recordings have different sample rates, such as {known_rates[0]:g} and "
-            f"{known_rates[-1]:g} Hz, which could give a class away. Resample them to one."
-        )
-    counts, x = [len(part) for part in frames], np.concatenate(frames)
-    frames.clear()
-    classes, indices = np.unique(labels, return_inverse=True)
+    rate = _common_rate(stretches)
+    counts = [(stretch.stop - stretch.start) // length for stretch in stretches]
+    size = 8 * length * sum(counts)
+    check_limit("The size of the labelled samples in bytes", size, MAX_UNPACKED_BYTES)
+    x, widths = _cut(stretches, counts, length)
+    snr = [stretch.snr for stretch in stretches]
+    classes, indices = np.unique([stretch.label for stretch in stretches], return_inverse=True)
+    notes = _notes(recordings, without_data, field, snr, widths)
     return Dataset.from_arrays(
         x,
         np.repeat(indices, counts),
@@ -67,62 +56,78 @@ def read_sigmf(files: list[Path], request: Request) -> Dataset:
         classes.tolist(),
         np.repeat(bursts, counts),
         source="sigmf",
-        sample_rate=known_rates[0] if known_rates else None,
-        metadata={"bursts": len(burst_numbers)},
+        sample_rate=rate,
+        metadata={"bursts": len(set(bursts)), "bandwidths": widths, "notes": notes},
     )
 
 
-def _cut(recording: Recording, start: int, count: int, length: int) -> np.ndarray:
-    return as_frames(
-        recording.read(start, count * length).reshape(count, length),
-        lambda row: f"The frame at sample {start + row * length} of {recording.name}",
-    )
+def _labelled_once(
+    recordings: list[Recording], field: str, whole_files: bool
+) -> dict[Recording, list[Stretch]]:
+    """Two metadata files may describe one data file, as after `rfusat classify --annotations`."""
+    by_recording, seen = {}, set()
+    for recording in recordings:
+        with parsing(Path(recording.name + META)):
+            own = list(labelled(recording, field, whole_files))
+        keys = [(recording.data_file, recording.channel, s.start, s.stop, s.band) for s in own]
+        by_recording[recording] = [s for s, key in zip(own, keys, strict=True) if key not in seen]
+        seen.update(keys)
+    return by_recording
 
 
-def _annotations(recording: Recording) -> Iterator[_Stretch]:
-    about = recording.metadata["global"]
-    offset = whole_number(about.get("core:offset", 0))  # SigMF's indices are absolute
-    captures = recording.metadata.get("captures") or []
-    starts = sorted(whole_number(c.get("core:sample_start", 0)) - offset for c in captures)
-    ends = [*starts, len(recording)]
-    for note in recording.metadata.get("annotations") or []:
-        if note.get("core:label") in (None, ""):
-            continue
-        start = whole_number(note["core:sample_start"]) - offset
-        if "core:sample_count" in note:
-            stop = start + whole_number(note["core:sample_count"])
+def _common_rate(stretches: list[Stretch]) -> float | None:
+    rates = sorted({rate for stretch in stretches if (rate := stretch.recording.sample_rate)})
+    if len(rates) > 1:
+        raise UserError(
+            f"The recordings have different sample rates, such as {rates[0]:g} and "
+            f"{rates[-1]:g} Hz, which could give a class away. Resample them to one."
+        )
+    return rates[0] if rates else None
+
+
+def _cut(
+    stretches: list[Stretch], counts: list[int], length: int
+) -> tuple[np.ndarray, list[float]]:
+    """The frames, and the widths that they were filtered to in cycles per sample, if any."""
+    bands = []
+    if any(stretch.band != Band() for stretch in stretches):
+        from rfusat.data.formats import sigmf_bands  # most loads need no SciPy
+
+        bands = sigmf_bands.choose_bands(stretches)
+    x, row = np.empty((sum(counts), 2, length), np.float32), 0
+    for index, (stretch, count) in enumerate(zip(stretches, counts, strict=True)):
+        if bands:
+            samples = sigmf_bands.tuned(stretch, bands[index], count * length)
         else:
-            stop = ends[bisect_right(starts, start)]
-        if not 0 <= start <= stop <= len(recording):
-            raise damaged(
-                Path(recording.name),
-                f"the annotation at {start + offset} lies outside its {len(recording):,} samples",
-            )
-        if stop > start:
-            yield _Stretch(start, stop, str(note["core:label"]), _snr(note, about))
+            samples = stretch.recording.read(stretch.start, count * length)
+        x[row : row + count] = _frames(samples.reshape(count, length), stretch)
+        row += count
+    return x, sorted({band.width for band in bands})
 
 
-def _snr(*scopes: dict[str, Any]) -> float | None:
-    fields = (item for scope in scopes for item in scope.items() if item[1] is not None)
-    return next((float(v) for key, v in fields if key.split(":")[-1].lower() in _SNR_FIELDS), None)
-
-
-def _single_label_stretches(notes: list[_Stretch]) -> Iterator[_Stretch]:
-    """Where exactly one label is on the air. Annotations that overlap make one burst."""
-    edges = sorted(
-        edge for i, note in enumerate(notes) for edge in ((note.start, +1, i), (note.stop, -1, i))
+def _frames(samples: np.ndarray, stretch: Stretch) -> np.ndarray:
+    name, length = stretch.recording.name, samples.shape[1]
+    return as_frames(
+        samples, lambda row: f"The frame at sample {stretch.start + row * length} of {name}"
     )
-    depth: Counter[str] = Counter()
-    on_air: dict[str, _Stretch] = {}
-    since = burst = 0
-    for place, change, index in edges:
-        note = notes[index]
-        depth[note.label] += change
-        if (depth[note.label] > 0) == (note.label in on_air):
-            continue
-        if len(on_air) == 1:
-            yield replace(*on_air.values(), start=since, stop=place, burst=burst)
-        burst += not on_air
-        since = place
-        if on_air.pop(note.label, None) is None:
-            on_air[note.label] = note
+
+
+def _notes(
+    recordings: list[Recording],
+    without_data: list[str],
+    field: str,
+    snr: Sequence[float | None],
+    widths: list[float],
+) -> list[str]:
+    """What a user would not expect to have happened."""
+    predictions = sum(
+        len(r.metadata.get("annotations") or []) - len(annotations(r)) for r in recordings
+    )
+    notes = {
+        f"Skipped metadata without samples: {', '.join(without_data[:10])}.": without_data,
+        f"Skipped {predictions:,} annotations that `rfusat classify` wrote.": predictions,
+        f"The labels come from {field}.": field != LABEL,
+        "No SNRs are used, since some bursts have none.": None in snr and set(snr) != {None},
+        "The signals differ in bandwidth, and so do their filters.": len(widths) > 1,
+    }
+    return [note for note, applies in notes.items() if applies]
