@@ -34,7 +34,8 @@ class Settings:
     """Base of frozen dataclasses whose fields are converted and checked on construction.
 
     A field is a bool, int, float or str, a tuple of one of them, or optional. Numbers may be given
-    as text (`"8/255"`), and tuples as `"a,b,c"` or as an inclusive range `"-20:18:2"`.
+    as text (`"8/255"`), and tuples as `"a,b,c"` or as an inclusive range `"-20:18:2"`. In a
+    tuple of `float | str`, the text is an interval: `"0:10"`, without a step, stays as it is.
     """
 
     def __post_init__(self) -> None:
@@ -85,11 +86,36 @@ def convert(name: str, value: Any, kind: Any) -> Any:
         (kind,) = (option for option in get_args(kind) if option is not NoneType)
     if get_origin(kind) is tuple:
         item_kind = get_args(kind)[0]
+        if item_kind == float | str:
+            return _numbers_and_intervals(name, value)
         return tuple(convert(name, item, item_kind) for item in _items(name, value, item_kind))
     try:
         return _scalar(value, kind)
     except (ValueError, ArithmeticError):
         raise UserError(f"{name} must be {_KIND_NAMES[kind]}, not {value!r}.") from None
+
+
+def interval(item: float | str) -> tuple[float, float]:
+    """The inclusive ends of an item of a `tuple[float | str, ...]` setting."""
+    low, _, high = str(item).partition(":")
+    return float(low), float(high or low)
+
+
+def _numbers_and_intervals(name: str, value: Any) -> tuple[float | str, ...]:
+    if isinstance(value, range) and value.step == 1:
+        value = f"{value.start}:{value.stop - 1}"
+    items: list[float | str] = []
+    for item in _items(name, value, str):
+        if isinstance(item, str) and item.count(":") == 1:
+            low, high = (convert(name, end, float) for end in item.split(":"))
+            if low > high:
+                raise UserError(f"{name}: {item!r} must run from low to high, such as 0:18.")
+            items.append(f"{low:.12g}:{high:.12g}")
+        elif isinstance(item, str):
+            items += convert(name, item, tuple[float, ...])
+        else:
+            items.append(convert(name, item, float))
+    return tuple(items)
 
 
 def _scalar(value: Any, kind: type) -> Any:

@@ -6,9 +6,16 @@ from typing import Any
 import click
 
 from rfusat.cli.console import print_json, print_table, progress_bars
-from rfusat.cli.options import data_dir_option, given, json_option, settings_options
+from rfusat.cli.options import (
+    data_dir_option,
+    given,
+    json_option,
+    overwrite_option,
+    settings_options,
+)
 from rfusat.data.sources.request import Selection
 from rfusat.data.splitting import SPLITS
+from rfusat.errors import UserError
 from rfusat.jobs.datasets import load_dataset
 from rfusat.jobs.inspecting import draw_gallery, inspect_dataset
 from rfusat.reports.gallery import check_format
@@ -28,14 +35,22 @@ _BUDGET_FLAGS = ["norm", "psr", "eps", "eps_range"]
 @settings_options(Selection)
 @settings_options(ThreatChoice, only=_BUDGET_FLAGS)
 @data_dir_option
+@overwrite_option
 @json_option
 def command(
-    dataset: str, out: Path | None, data_dir: Path | None, as_json: bool, **flags: Any
+    dataset: str,
+    out: Path | None,
+    data_dir: Path | None,
+    overwrite: bool,
+    as_json: bool,
+    **flags: Any,
 ) -> None:
     """Describe DATASET, a name or a path: counts, scale, leaks, and the size of a budget on it."""
     choice = ThreatChoice(**given({name: flags.pop(name) for name in _BUDGET_FLAGS}))
     if out:
         check_format(out)
+        if out.exists() and not overwrite:
+            raise UserError(f"{out} exists. Name another place, or give --overwrite.")
     with progress_bars() as progress:
         data = load_dataset(dataset, data_dir=data_dir, progress=progress, **given(flags))
     report = inspect_dataset(data, domain_of(data).threat_for(choice))
@@ -46,6 +61,12 @@ def command(
         return
     for table in (_summary(report), _classes(report), _measures(report), _repeats(report)):
         print_table(table)
+    click.echo(report["searched"])
+    if report["untested"]:
+        click.echo(
+            f"Untested, with no frame in the test split: {', '.join(report['untested'])}. "
+            "A class needs at least three separate frames or bursts."
+        )
     click.echo(f"Gallery: {out}" if out else "Add --out gallery.png to draw the classes.")
 
 

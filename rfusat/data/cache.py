@@ -63,7 +63,7 @@ def _entry(request: Request) -> Path:
 
 def _signature(files: list[Path], request: Request) -> str:
     """Changes with the files, the request and the code that reads them."""
-    digest = hashlib.sha256(str(request.frame_length).encode())
+    digest = hashlib.sha256(ascii((request.frame_length, request.label_field)).encode())
     for module in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(module.read_bytes())
     for path in files:

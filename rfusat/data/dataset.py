@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,9 +17,11 @@ from rfusat.data import disk
 from rfusat.data.cells import cell_ids, mixed_blocks, stratified_order
 from rfusat.data.disk import DiskFrames
 from rfusat.data.frames import as_frames
-from rfusat.data.labels import as_snr, encode_labels, per_frame
+from rfusat.data.labels import as_snr, class_indices, encode_labels, per_frame
+from rfusat.data.sources.request import Selection
 from rfusat.data.splitting import DROPPED, SPLITS, assign_splits
 from rfusat.errors import UserError, unknown
+from rfusat.settings import interval
 
 _FRAMES_HASHED_OF_A_LARGE_SPLIT = 2048
 
@@ -49,7 +51,12 @@ class Split:
     def take(self, rows: np.ndarray, *, lazily: bool = False) -> "Split":
         """The given frames, in memory unless they are on disk and `lazily` is set."""
         index = torch.from_numpy(rows)
-        x = self.x.subset(rows) if lazily and self.on_disk else self.x[index]
+        if self.on_disk:
+            x = self.x.subset(rows) if lazily else self.x[index]
+        elif self.x.is_cpu and self.x.dtype == torch.float32 and not self.x.requires_grad:
+            x = torch.from_numpy(self.x.numpy()[rows])  # NumPy gets new memory twice as fast
+        else:
+            x = self.x[index]
         return Split(x, self.y[index], None if self.snr is None else self.snr[index])
 
     def sample(self, count: int) -> "Split":
@@ -98,13 +105,16 @@ class Dataset:
         snr: Any = None,
         classes: Sequence[str] | None = None,
         groups: Any = None,
+        *,
+        search: bool = True,
         **description: Any,
     ) -> Self:
         """Split labelled frames 60/20/20 in each (class, SNR) cell, without leaks.
 
         `x` is complex [n, length], real [n, 2, length] or [n, length, 2], or images. `y` holds
         names, indices into `classes` or one-hot rows. Frames with the same value in `groups` stay
-        in one split. `description` sets the other fields, such as `name` and `sample_rate`.
+        in one split. Without `search`, only exact copies and exact overlap at one step are found.
+        `description` sets the other fields, such as `name` and `sample_rate`.
         """
         frames = x if isinstance(x, DiskFrames) else torch.from_numpy(as_frames(x))
         labels, names = encode_labels(y, classes, len(frames))
@@ -114,7 +124,7 @@ class Dataset:
         whole = Split(
             frames, torch.from_numpy(labels), None if levels is None else torch.from_numpy(levels)
         )
-        homes = assign_splits(frames, labels, whole.cells(), groups)
+        homes = assign_splits(frames, labels, whole.cells(), groups, search)
         return cls.from_assignment(whole, homes, names, **description)
 
     @classmethod
@@ -185,15 +195,53 @@ class Dataset:
         return renamed
 
     def select(
-        self, classes: Sequence[str] | None = None, snr: Sequence[float] | None = None
+        self,
+        classes: Sequence[str] | None = None,
+        snr: Iterable[float | str] | str | None = None,
+        frame_length: int | None = None,
     ) -> Self:
-        """Only these classes and SNRs. Frames keep their split, and classes their order."""
-        if not classes and not snr:
+        """Only these classes and SNRs, in frames of this length, as in `Selection`.
+
+        Frames keep their split, and classes their order.
+        """
+        choice = Selection.from_mapping(
+            {"classes": classes, "snr": snr, "frame_length": frame_length}
+        )
+        part = self._keep(choice.classes, choice.snr) if choice.classes or choice.snr else self
+        return part._cut(choice.frame_length) if choice.frame_length else part
+
+    def _cut(self, length: int) -> Self:
+        if self.kind != "iq" or length > self.shape[-1]:
+            raise UserError(
+                f"{self.name} has frames of {' × '.join(map(str, self.shape))}, which cannot be "
+                f"cut into I/Q frames of {length} samples. Leave out --frame-length."
+            )
+        if length == self.shape[-1]:
             return self
-        for name in classes or ():
-            if name not in self.classes:
-                raise unknown("class", name, self.classes)
-        wanted = torch.tensor([not classes or name in classes for name in self.classes])
+        if self.train.on_disk:
+            raise UserError(
+                f"{self.name} is too large to cut into shorter frames in memory. "
+                "Leave out --frame-length, or keep a part with --classes or --snr."
+            )
+        count = self.shape[-1] // length
+        parts: dict[str, Any] = {
+            name: Split(
+                part.x.unfold(2, length, length)
+                .transpose(1, 2)
+                .reshape(-1, 2, length)
+                .contiguous(),
+                part.y.repeat_interleave(count),
+                None if part.snr is None else part.snr.repeat_interleave(count),
+            )
+            for name, part in self.splits.items()
+        }
+        return replace(self, **parts)
+
+    def _keep(self, classes: Sequence[str] | None, snr: Sequence[float | str] | None) -> Self:
+        indices = class_indices(classes or (), self.classes)
+        if classes and -1 in indices:
+            raise unknown("class", classes[indices.index(-1)], self.classes)
+        wanted = torch.tensor([not classes or i in indices for i in range(len(self.classes))])
         kept = {name: wanted[part.y] for name, part in self.splits.items()}
         if snr:
             self._keep_snr(kept, snr)
@@ -208,11 +256,14 @@ class Dataset:
         metadata = {**self.metadata, "selection": selection}
         return replace(self, classes=names, metadata=metadata, **parts)
 
-    def _keep_snr(self, kept: dict[str, Tensor], snr: Sequence[float]) -> None:
+    def _keep_snr(self, kept: dict[str, Tensor], snr: Sequence[float | str]) -> None:
         for name, part in self.splits.items():
             if part.snr is None:
                 raise UserError(f"{self.name} has no SNR labels to select by. Leave out --snr.")
-            kept[name] &= torch.isin(part.snr, torch.tensor(snr, dtype=torch.float32))
+            chosen = torch.zeros_like(kept[name])
+            for low, high in torch.tensor([interval(item) for item in snr], dtype=torch.float32):
+                chosen |= (part.snr >= low) & (part.snr <= high)
+            kept[name] &= chosen
             if name == "train" and not kept[name].any():
                 present = [f"{value:g}" for value in part.snr.unique()[:40].tolist()]
                 raise UserError(

@@ -1,5 +1,8 @@
 """Labels, class names and SNRs in the forms that people save."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +56,33 @@ def class_names(classes: Any) -> list[str]:
     return names
 
 
+def folded(name: str) -> str:
+    """What is left of a class's name without letter case and spare spaces."""
+    return " ".join(name.casefold().split())
+
+
+def class_indices(names: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Each name's index in `known`, or -1. `16QAM`, `qam-16` and `QAM16` are one class."""
+    found = [-1] * len(names)
+    for spell in (_loosely, folded, str):  # a closer spelling overrules a looser one
+        spellings = Counter(map(spell, known))
+        index = {spell(name): i for i, name in enumerate(known) if spellings[spell(name)] == 1}
+        found = [index.get(spell(name), i) for name, i in zip(names, found, strict=True)]
+    return found
+
+
+def _loosely(name: str) -> str:
+    return " ".join([re.sub(r"[\d\s_-]", "", name.casefold()), *re.findall(r"\d+", name)])
+
+
+def _merged(names: list[str]) -> list[str]:
+    """One name for each class, in the order given. Capitals win where spellings differ."""
+    spellings: dict[str, list[str]] = {}
+    for name in names:
+        spellings.setdefault(folded(name), []).append(name.strip())
+    return names if len(spellings) == len(names) else [min(own) for own in spellings.values()]
+
+
 def is_one_hot(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 and min(shape) > 1
 
@@ -76,19 +106,22 @@ def encode_labels(values: Any, classes: Any, count: int) -> tuple[np.ndarray, li
     which = np.searchsorted(distinct, array).astype(np.int64)
     named = array.dtype.kind in "SU"
     labels: list[Any] = [as_text(label) if named else _whole(label) for label in distinct]
-    if classes is None:
-        return which, class_names(labels)
-    names = class_names(classes)
-    index: dict[Any, int] = {name if named else i: i for i, name in enumerate(names)}
+    given = class_names(labels if classes is None else classes)
+    names = _merged(given)
+    if given == sorted(given):
+        names.sort()
+    index = {folded(name): i for i, name in enumerate(names)}
+    spelled = []
     for label in labels:
-        if named and label not in index:
+        if named and folded(label) not in index:
             raise unknown("label", label, names)
-        if label not in index:
+        if not named and classes is not None and not 0 <= label < len(given):
             raise UserError(
                 f"Frame {int(np.argmax(array == label))} has label {label}, but with "
-                f"{len(names)} classes labels must run from 0 to {len(names) - 1}."
+                f"{len(given)} classes labels must run from 0 to {len(given) - 1}."
             )
-    return np.array([index[label] for label in labels], np.int64)[which], names
+        spelled.append(str(label) if named or classes is None else given[label])
+    return np.array([index[folded(name)] for name in spelled], np.int64)[which], names
 
 
 def _whole(label: np.generic) -> int:

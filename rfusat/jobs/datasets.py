@@ -1,6 +1,6 @@
 """Loading a dataset by its name or its path."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rfusat.data.dataset import Dataset
@@ -16,17 +16,19 @@ def load_dataset(
     *,
     data_dir: str | Path | None = None,
     classes: Sequence[str] | None = None,
-    snr: Sequence[float] | None = None,
-    frame_length: int = 128,
+    snr: Iterable[float | str] | str | None = None,
+    frame_length: int | None = None,
+    label_field: str | None = None,
     progress: Progress = silent,
 ) -> Dataset:
     """A named set, or a file, folder or archive. `msr` is simulated on first use.
 
     `classes` and `snr` keep a part of the set, and never move a frame to another split.
-    `frame_length` is the number of samples in the frames that recordings are cut into.
+    `snr` lists values, or intervals such as "0:18" and `range(0, 19)`. `frame_length` cuts
+    recordings, or longer frames, to that many samples. `label_field` names a SigMF field.
     """
     selection = Selection.from_mapping(
-        {"classes": classes, "snr": snr, "frame_length": frame_length}
+        {"classes": classes, "snr": snr, "frame_length": frame_length, "label_field": label_field}
     )
     name, folder = _known_name(name_or_path), data_folder(data_dir)
     if name == "msr" and _find(name_or_path, folder) is None:
@@ -35,8 +37,13 @@ def load_dataset(
         progress(f"Simulating MSR into {folder / name}", 0, 0)
         simulate(folder / name, progress=progress)
     path = locate(name_or_path, folder)
-    dataset = read_dataset(Request(path, selection.frame_length), progress)
-    return dataset.named(name or path.resolve().name).select(selection.classes, selection.snr)
+    dataset = read_dataset(Request(path, selection.frame_length, selection.label_field), progress)
+    if selection.label_field and dataset.source != "sigmf":
+        raise UserError(f"{path.name} is not SigMF, so it has no fields. Leave out --label-field.")
+    for note in dataset.metadata.get("notes", []):
+        progress(note, 0, 0)
+    dataset = dataset.named(name or path.resolve().name)
+    return dataset.select(selection.classes, selection.snr, selection.frame_length)
 
 
 def locate(name_or_path: str | Path, data_dir: str | Path | None = None) -> Path:

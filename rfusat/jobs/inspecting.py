@@ -8,12 +8,15 @@ import torch
 
 from rfusat.attacks.threat import Threat
 from rfusat.data.dataset import Dataset, Split
+from rfusat.data.keys import KEY_SAMPLES
+from rfusat.data.links import joined
 from rfusat.data.overlap import find_relations
+from rfusat.data.search import find_links, is_searchable
+from rfusat.data.streams import Streams, probed_rows
 from rfusat.reports.gallery import Exhibit, draw_images, draw_signals
 from rfusat.runs.domain import domain_of
 
 _MEASURED_VALUES = 4_000_000  # in the sample behind the scale and the budget
-_COMPARED_VALUES = 8_000_000  # of each split of a set on disk
 _MAX_SNR_LEVELS = 64  # any more are not a grid of cells
 _GALLERY_CLASSES = {"iq": 32, "image": 100}
 _GALLERY_FRAMES = 64
@@ -27,6 +30,7 @@ def inspect_dataset(dataset: Dataset, threat: Threat | None = None) -> dict[str,
     rms = x.double().flatten(1).square().mean(dim=1).sqrt()
     live = x[rms > 0]  # silence has no power to compare with
     counts = {name: len(part) for name, part in dataset.splits.items()}
+    tested = set(dataset.test.y.unique().tolist())
     return {
         "name": dataset.name,
         "source": dataset.source,
@@ -41,9 +45,12 @@ def inspect_dataset(dataset: Dataset, threat: Threat | None = None) -> dict[str,
         "sample_rate": dataset.sample_rate,
         "samples_per_symbol": dataset.samples_per_symbol,
         "hash": dataset.hash,
+        "untested": [name for i, name in enumerate(dataset.classes) if i not in tested],
+        "notes": dataset.metadata.get("notes", []),
         "cells": _count_cells(dataset),
         "scale": {"frames": len(x), "silent": len(x) - len(live), "rms": _spread(rms)},
         "repeats": _count_repeats(dataset),
+        "searched": _searched(dataset),
         "budget": {
             "threat": str(threat),
             "radius": _spread(threat.radius(live)) if len(live) else None,
@@ -95,20 +102,38 @@ def _count_cells(dataset: Dataset) -> list[dict[str, Any]]:
 
 
 def _count_repeats(dataset: Dataset) -> dict[str, int]:
-    """Among all frames or, of a set on disk, among the first of each split."""
-    stop = _frames_in(_COMPARED_VALUES, dataset) if dataset.train.on_disk else None
-    parts = [part.x[:stop] for part in dataset.splits.values()]
-    home = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    rows = np.arange(len(home))
-    relations = find_relations(torch.cat(parts), rows)
-    earlier, later = relations.overlapping_pairs()
+    """Among all frames or, of a set on disk, among a sample."""
+    whole = dataset.split("all")
+    home = np.repeat(np.arange(len(dataset.splits)), list(map(len, dataset.splits.values())))
+    if whole.on_disk:
+        rows = probed_rows(len(whole))
+        whole, home = whole.take(rows, lazily=True), home[rows]
+    relations = find_relations(whole.x, np.arange(len(whole)))
+    links = joined([relations.links(), find_links(whole.x, whole.y.numpy())[0]])
+    streams = Streams.from_links(links, whole.y.numpy(), dataset.shape[-1])
+    distinct = relations.original == np.arange(len(whole))
+    overlaps = streams.pairs(distinct)
+    within = sum(streams.pairs(distinct & (home == i)) for i in range(len(dataset.splits)))
     return {
-        "frames": len(rows),
-        "duplicates": int((relations.original != rows).sum()),
+        "frames": len(whole),
+        "duplicates": int((~distinct).sum()),
         "duplicates_across_splits": int((home[relations.original] != home).sum()),
-        "overlaps": len(later),
-        "overlaps_across_splits": int((home[earlier] != home[later]).sum()),
+        "overlaps": overlaps,
+        "overlaps_across_splits": overlaps - within,
     }
+
+
+def _searched(dataset: Dataset) -> str:
+    """What a count of 0 repeats rules out, and what it does not."""
+    among = " in a sample of the frames" if dataset.train.on_disk else ""
+    if not is_searchable(dataset.train.x):
+        return f"Searched{among} for exact copies only. Altered or shifted copies are not found."
+    return (
+        f"Searched{among} for copies, and for frames that share {KEY_SAMPLES} samples or more: at "
+        "any step, order, gain, phase or offset, and under any labels. Not found: shorter overlap, "
+        "noise-free patterns, and frames that were filtered, shifted in frequency, rounded or "
+        "given noise after they were cut. Give `groups` for those."
+    )
 
 
 def _clearest(split: Split, label: int) -> Split:

@@ -70,7 +70,7 @@ def test_the_hash_sees_every_part():
         ({"y": Y + 0.5}, "whole number"),
         ({"y": np.ones((60, 3))}, "one-hot"),
         ({"y": Y + 1, "classes": CLASSES}, "from 0 to 2"),
-        ({"y": NAMES, "classes": ["AM-DSB", "BPSK", "qpsk"]}, "Unknown label 'QPSK'"),
+        ({"y": NAMES, "classes": ["AM-DSB", "BPSK", "8PSK"]}, "Unknown label 'QPSK'"),
         ({"classes": ["A", "A", "B"]}, "Two classes"),
         ({"snr": np.full(60, np.nan)}, "Frame 0 has an SNR"),
     ],

@@ -77,3 +77,11 @@ def test_tables_and_galleries_keep_names_as_text(path, tmp_path):
 def test_bad_options_are_refused_before_the_load(tmp_path, flags, cause):
     result = inspect(tmp_path / "absent", *flags)
     assert result.exit_code == 1 and cause in result.stderr
+
+
+def test_the_gallery_replaces_a_file_only_when_asked(path, tmp_path):
+    out = tmp_path / "mine.png"
+    out.write_text("mine")
+    assert "--overwrite" in inspect(path, "--out", out).stderr and out.read_text() == "mine"
+    inspect(path, "--out", out, "--overwrite")
+    assert out.read_bytes().startswith(b"\x89PNG")

@@ -174,7 +174,7 @@ def test_a_frame_with_nan_is_named(tmp_path):
         ("2016.10A", "radio/rml2016.10A/RML2016.10a_dict.dat", 8),
         ("2016.10b", "RML2016.10b.dat", 8),
         ("2016.04c", "2016.04C.multisnr.pkl", 8),
-        ("rml22", "RML22.01A", None),
+        ("rml22", "RML22.01A", 2),
     ],
 )
 def test_named_sets_are_found_and_recognised(tmp_path, monkeypatch, name, file, samples_per_symbol):

@@ -31,6 +31,7 @@ CLASSES_2018 = (
     *("16APSK", "32APSK", "64APSK", "128APSK", "16QAM", "32QAM", "64QAM", "128QAM", "256QAM"),
     *("AM-SSB-WC", "AM-SSB-SC", "AM-DSB-WC", "AM-DSB-SC", "FM", "GMSK", "OQPSK"),
 )
+_FRAMES_2018 = 2_555_904
 _LABELS_PER_READ = 1 << 20
 _OWN_ATTRIBUTES = ("format", "format_version", "metadata")
 _TRIAL_SECONDS = 300
@@ -144,6 +145,7 @@ def _read_arrays(file: h5py.File, path: Path) -> Dataset:
         small.get("snr"),
         classes,
         small.get("groups"),
+        search=(source, len(x)) != ("2018.01a", _FRAMES_2018),  # a benchmark has one split
         source=source,
         **describe(small),
     )

@@ -13,13 +13,7 @@ from rfusat.data.sources.catalogue import NAMED, family_of
 from rfusat.data.sources.request import Request
 from rfusat.errors import UserError
 
-# A renamed copy is known by its numbers of cells and frames.
-_FAMILY_OF_SIZE = {
-    (220, 220_000): "2016.10a",
-    (200, 1_200_000): "2016.10b",
-    (220, 162_060): "2016.04c",
-}
-_FAMILIES = (*_FAMILY_OF_SIZE.values(), "rml22")
+_FAMILY_OF_SIZE = {size: name for name, named in NAMED.items() for size in named.sizes}
 
 
 def read_radioml(files: list[Path], request: Request) -> Dataset:
@@ -28,15 +22,19 @@ def read_radioml(files: list[Path], request: Request) -> Dataset:
     keys = sorted(cells)
     counts = [len(cells[key]) for key in keys]
     classes = sorted({name for name, _ in keys})
-    clues = [*map(family_of, (path, request.path)), _FAMILY_OF_SIZE.get((len(keys), sum(counts)))]
-    source = next((clue for clue in clues if clue in _FAMILIES), "radioml")
+    published = _FAMILY_OF_SIZE.get((len(keys), sum(counts)))
+    clues = [*map(family_of, (path, request.path)), published]
+    source = next((clue for clue in clues if clue and NAMED[clue].sizes), "radioml")
+    named = NAMED.get(source)
     return Dataset.from_arrays(
         _join(cells, keys, sum(counts)),
         np.repeat([classes.index(name) for name, _ in keys], counts),
         np.repeat([snr for _, snr in keys], counts),
         classes,
+        search=not published,  # a benchmark has one split, whatever a later search might find
         source=source,
-        samples_per_symbol=NAMED[source].samples_per_symbol if source in NAMED else None,
+        sample_rate=named.sample_rate if named else None,
+        samples_per_symbol=named.samples_per_symbol if named else None,
     )
 
 

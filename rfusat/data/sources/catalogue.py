@@ -21,16 +21,27 @@ class Named:
     download: str
     origin: str
     one_file: bool = True
+    sample_rate: float | None = None  # these two as in the authors' generators
     samples_per_symbol: float | None = None
+    sizes: tuple[tuple[int, int], ...] = ()  # cells and frames, by which a renamed copy is known
+
+
+def _radioml_2016(pattern: str, download: str, cells: int, frames: int) -> Named:
+    return Named(pattern, download, _DEEPSIG, True, 200e3, 8.0, ((cells, frames),))
 
 
 NAMED = {
-    "2016.10a": Named(r"2016[._-]?10a", "RML2016.10a.tar.bz2", _DEEPSIG, samples_per_symbol=8.0),
-    "2016.10b": Named(r"2016[._-]?10b", "RML2016.10b.tar.bz2", _DEEPSIG, samples_per_symbol=8.0),
-    "2016.04c": Named(
-        r"2016[._-]?04c", "2016.04C.multisnr.tar.bz2", _DEEPSIG, samples_per_symbol=8.0
+    "2016.10a": _radioml_2016(r"2016[._-]?10a", "RML2016.10a.tar.bz2", 220, 220_000),
+    "2016.10b": _radioml_2016(r"2016[._-]?10b", "RML2016.10b.tar.bz2", 200, 1_200_000),
+    "2016.04c": _radioml_2016(r"2016[._-]?04c", "2016.04C.multisnr.tar.bz2", 220, 162_060),
+    "rml22": Named(
+        r"rml22",
+        "RML22.01A",
+        "the authors of RML22",
+        sample_rate=2 / 71.3e-6,  # a symbol lasts as long as LTE's
+        samples_per_symbol=2.0,
+        sizes=((210, 420_000), (231, 462_000)),
     ),
-    "rml22": Named(r"rml22", "RML22.01A", "the authors of RML22"),
     "2018.01a": Named(
         r"gold_xyz_osc|2018[._-]?01(a|\.osc)", "GOLD_XYZ_OSC.0001_1024.hdf5", _DEEPSIG
     ),

@@ -6,17 +6,29 @@ from pathlib import Path
 from rfusat.limits import MAX_FRAME_LENGTH
 from rfusat.settings import Settings, setting
 
+RECORDING_FRAME_LENGTH = 128
+
 
 @dataclass(frozen=True)
 class Request:
     path: Path  # as the user gave it, so perhaps a folder or an archive
-    frame_length: int = 128  # for recordings
+    frame_length: int | None = None  # these two are for recordings
+    label_field: str | None = None
 
 
 @dataclass(frozen=True)
 class Selection(Settings):
     classes: tuple[str, ...] | None = setting(None, "Keep only these classes: BPSK,QPSK.")
-    snr: tuple[float, ...] | None = setting(None, "Keep only these SNRs: 0,10 or 0:18.")
-    frame_length: int = setting(
-        128, "Samples per frame cut from recordings.", low=2, high=MAX_FRAME_LENGTH
+    snr: tuple[float | str, ...] | None = setting(
+        None, "Keep only these SNRs: 0,10, or all from 0 to 18 as 0:18."
+    )
+    frame_length: int | None = setting(
+        None,
+        f"Cut into frames of this many samples. Default: their own length; "
+        f"{RECORDING_FRAME_LENGTH} for recordings.",
+        low=2,
+        high=MAX_FRAME_LENGTH,
+    )
+    label_field: str | None = setting(
+        None, "The SigMF field that holds the labels. Default: core:label."
     )
