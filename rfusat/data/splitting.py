@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rfusat.data.cells import places
-from rfusat.data.disk import DiskFrames
+from rfusat.data.disk import DiskFrames, is_large
 from rfusat.data.links import Links, joined
 from rfusat.data.overlap import Relations, find_relations, first_equal, neighbours_related
 from rfusat.data.search import find_links
@@ -90,7 +90,8 @@ def hold_out_validation(frames: Any, labels: np.ndarray, test_count: int) -> np.
 def _search(frames: Any, labels: np.ndarray, among: np.ndarray) -> Links:
     if isinstance(frames, DiskFrames):  # a probe spares most sets the passes over the whole file
         rows = probed_rows(len(frames))
-        if not len(_all_links(frames.subset(rows), labels[rows]).first):
+        probe = frames.subset(rows)
+        if not len(_all_links(probe if is_large(probe.shape) else probe[:], labels[rows]).first):
             return Links.none()
         return _all_links(frames, labels)
     return find_links(frames, labels, among)[0]
@@ -134,8 +135,8 @@ def _pools(
         changes = goes_on & (np.diff(kinds, prepend=0) != 0)
         is_steady = _mean_of_own(stream, changes * reach.clip(1)) * _FRAMES_PER_LOST <= 1
         least = cuts * _FRAMES_PER_LOST * np.maximum(_mean_of_own(kinds, reach), 1)
-        is_large = np.bincount(kinds, is_steady)[kinds] >= least
-        pools = np.where(is_steady & is_large, pools.max() + 1 + kinds, pools)
+        is_ample = np.bincount(kinds, is_steady)[kinds] >= least
+        pools = np.where(is_steady & is_ample, pools.max() + 1 + kinds, pools)
     return pools
 
 
