@@ -133,7 +133,7 @@ def classify(
     labeller = Labeller(predict, expectation, tuning, *thresholds)
     segments = _label(source, labeller, progress)
     if notes:
-        write_file(notes, annotated_metadata(source, segments, rate))
+        write_file(notes, annotated_metadata(source, segments, rate, tuning))
     if picture:
         signals = [segment for segment in segments if segment.signal]
         draw_spectrogram(source, signals, rate, picture, " ".join(assumptions))

@@ -19,7 +19,7 @@ Data = str | os.PathLike[str] | Dataset
 def open_dataset(name: Any, choice: Any, progress: Progress) -> Dataset:
     """The part of a dataset that `choice`, a `Selection` and a `Machine`, asks for."""
     if isinstance(name, Dataset):
-        return name.select(choice.classes, choice.snr)
+        return name.select(choice.classes, choice.snr, choice.frame_length)
     if name == IN_MEMORY:
         raise UserError("This run's data were passed in Python. Name a dataset with --dataset.")
     options = {key: getattr(choice, key) for key in Selection.names()}

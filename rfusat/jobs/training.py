@@ -28,7 +28,7 @@ from rfusat.runs.recipe import Machine
 from rfusat.runs.resolving import Draft, given
 from rfusat.runs.results import Caveats
 from rfusat.runs.tensors import load_tensors, save_tensors
-from rfusat.signals.symmetries import SYMMETRIES
+from rfusat.signals.symmetries import UNMIRRORED
 from rfusat.training.course import Course
 
 _RESIDUAL_FRAMES = 500
@@ -101,7 +101,7 @@ def train(
 def _summary(run: Run, data: Dataset, course: Course) -> str:
     recipe, threat, trainer = run.recipe, course.threat, course.trainer
     psr = float(threat.implied_psr(course.validation.x, course.validation.snr).nanmedian())
-    unused = ", ".join(name for name in SYMMETRIES if name not in run.card.symmetries)
+    unused = ", ".join(name for name in UNMIRRORED if name not in run.card.symmetries)
     unused = unused if data.kind == "iq" and trainer.update.augment else ""
     implied = "" if threat.psr is not None else f" (median PSR {psr:.1f} dB)"
     return (

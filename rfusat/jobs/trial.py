@@ -82,12 +82,7 @@ def open_trial(
     weights = run.weights_digest if run else None  # before loading, in case training goes on
     if run:
         model, classes = load_model(run, model), list(run.card.classes)
-        if dataset is not None:
-            data = open_dataset(dataset, choice, progress)
-        else:
-            data = own_data(run, choice.data_dir, progress)
-            if (choice.classes, choice.snr) != (run.recipe.classes, run.recipe.snr):
-                data = data.select(choice.classes, choice.snr)
+        data = _data_for(run, dataset, choice, progress)
     elif model is None or dataset is None or (isinstance(model, str) and not is_factory(model)):
         raise UserError("Give a run, or a trained --model package.module:factory and a --dataset.")
     else:
@@ -122,6 +117,18 @@ def fitted(model: nn.Module, frames: Split, classes: Sequence[str]) -> Network:
     if network.classes != len(classes):
         raise UserError(f"The model must return one tensor of logits, [samples, {len(classes)}].")
     return network
+
+
+def _data_for(run: Run, dataset: Data | None, choice: Choice, progress: Progress) -> Dataset:
+    if dataset is None:
+        data = own_data(run, choice.data_dir, progress)
+        changed = {k: v for k, v in vars(choice).items() if v != getattr(run.recipe, k, v)}
+        return data.select(*map(changed.get, ("classes", "snr", "frame_length")))
+    data = open_dataset(dataset, choice, progress)
+    is_cut_by_default = data.source == "sigmf" and not choice.frame_length
+    if is_cut_by_default and data.shape != run.card.shape and not isinstance(dataset, Dataset):
+        return open_dataset(dataset, replace(choice, frame_length=run.card.shape[-1]), progress)
+    return data
 
 
 def _differences(run: Run, data: Dataset, choice: Choice) -> Iterator[str]:

@@ -18,7 +18,7 @@ def annotated_metadata(
     recording: Recording,
     segments: Iterable[Segment],
     sample_rate: float | None,
-    tuning: Tuning | None = None,
+    tuning: Tuning,
 ) -> str:
     """The recording's metadata with an annotation for each signal, in place of any earlier ours.
 
@@ -36,7 +36,7 @@ def annotated_metadata(
         notes = [note for note in earlier if note.get("core:generator") != GENERATOR]
         captures = recording.metadata.get("captures") or [{"core:sample_start": offset}]
         for note in (_annotation(segment, offset) for segment in segments if segment.signal):
-            edges = _edges(note, captures, sample_rate, tuning or Tuning()) if sample_rate else {}
+            edges = _edges(note, captures, sample_rate, tuning) if sample_rate else {}
             notes.append(note | edges)
         notes.sort(key=lambda note: note["core:sample_start"])
     document = {**recording.metadata, "global": about, "captures": captures, "annotations": notes}

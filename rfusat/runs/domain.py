@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from rfusat.data.dataset import Dataset
+from rfusat.data.sources.catalogue import NAMED
 from rfusat.errors import UserError
 from rfusat.settings import setting
-from rfusat.signals.symmetries import kept_symmetries
+from rfusat.signals.symmetries import UNMIRRORED, kept_symmetries
 from rfusat.threats.air import Air, Band
 from rfusat.threats.budget import Budget
 from rfusat.threats.threat import Threat
@@ -77,7 +78,9 @@ def symmetries_of(dataset: Dataset) -> tuple[str, ...]:
     if dataset.kind != "iq":
         return ()
     sample = dataset.train.sample(min(_COMPARED_FRAMES, _COMPARED_SAMPLES // dataset.shape[1]))
-    return kept_symmetries(sample.x, sample.y, sample.snr)
+    kept = kept_symmetries(sample.x, sample.y, sample.snr)
+    # In a set that we do not know, a mirrored spectrum might matter in a way that is hard to see.
+    return tuple(name for name in kept if dataset.source in NAMED or name in UNMIRRORED)
 
 
 def augmentation_for(dataset: Dataset, symmetries: Sequence[str]) -> Augment | None:

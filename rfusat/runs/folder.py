@@ -18,6 +18,8 @@ import torch
 from torch import Tensor, nn
 
 from rfusat.data.dataset import Dataset
+from rfusat.data.sources.catalogue import NAMED
+from rfusat.data.sources.request import Selection
 from rfusat.errors import UserError
 from rfusat.files import write_file
 from rfusat.limits import MAX_CLASSES, MAX_FRAME_LENGTH
@@ -25,11 +27,10 @@ from rfusat.models.catalogue import build_model, is_factory
 from rfusat.runs.recipe import FORMAT_VERSION, Recipe, needs_model, read_recipe
 from rfusat.runs.tensors import load_tensors, load_weights, save_tensors
 from rfusat.settings import Settings, setting
-from rfusat.signals.symmetries import SYMMETRIES
+from rfusat.signals.symmetries import SYMMETRIES, UNMIRRORED
 
-# These may change on resuming. The data are compared by their hash, not by their place.
-INCIDENTAL = ("dataset", "data_dir", "device", "compile")
-_MIRRORED = ("msr", "radioml", "2016.10a", "2016.10b", "2016.04c", "rml22", "2018.01a")
+# These may change on resuming. The data are compared by their hash, not by their description.
+INCIDENTAL = ("dataset", "data_dir", *Selection.names(), "device", "compile")
 # What rfusat writes into a run's folder, and into that of an evaluation.
 _RESULTS = ("results.json", "frames.csv", "snr.png", "classes.png", "confusion.png")
 _EVALUATION = (*_RESULTS, "budget.png", "heat-map.png", "ladder.png", "spectrum.png")
@@ -87,9 +88,7 @@ class Run(os.PathLike[str]):
     def card(self) -> Card:
         stored = self._read_config()[1]
         # The first release chose the symmetries by the dataset's name, and did not store them.
-        by_name = (
-            SYMMETRIES if stored.get("source") in _MIRRORED else ("phase", "conjugate-reverse")
-        )
+        by_name = SYMMETRIES if stored.get("source") in (*NAMED, "radioml") else UNMIRRORED
         return Card.from_mapping({"symmetries": by_name} | stored)
 
     @property

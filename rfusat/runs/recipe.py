@@ -17,7 +17,6 @@ from rfusat.settings import Settings, read_toml, setting
 from rfusat.training.optimizers import Plan
 
 FORMAT_VERSION = 1
-READING = ("dataset", "data_dir", "frame_length")  # the settings that decide what is loaded
 _PAPER_STEP = 2 / 255
 
 
@@ -129,6 +128,8 @@ def read_recipe(path: str | Path) -> tuple[dict[str, Any], dict[str, Any]]:
         )
     if card and not Path(str(values.get("data_dir"))).is_dir():
         values.pop("data_dir", None)  # the run has moved to another machine
+    if card and card.get("shape") != [2, values.get("frame_length")]:
+        values.pop("frame_length", None)  # the first release stored it where it was not applied
     return values, card
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from rfusat.data.dataset import Dataset
+from rfusat.data.sources.request import Selection
 from rfusat.models.catalogue import default_normalization, is_factory
 from rfusat.runs.domain import ThreatChoice, domain_of
 from rfusat.runs.folder import Run
-from rfusat.runs.recipe import READING, RECIPES, Recipe, needs_model, read_recipe
+from rfusat.runs.recipe import RECIPES, Recipe, needs_model, read_recipe
 from rfusat.threats.budget import override
 
 _ARCHITECTURE = ("model", "normalize", "euler_steps")
@@ -57,9 +58,9 @@ class Draft:
 
 def inherited(recipe: Recipe | None, flags: Mapping[str, Any], own_data: bool) -> dict[str, Any]:
     """`flags` over a run's threat and seed and, on its own data, its selection."""
-    names = {*ThreatChoice.names(), *READING, "seed"} - {"dataset"}
+    names = {*ThreatChoice.names(), "seed", "data_dir"}
     if own_data:
-        names |= {"classes", "snr"}
+        names |= {*Selection.names()}
     stored = recipe.to_mapping() if recipe else {}
     if stored.get("attacker") != "band-limited":
         names.remove("band")  # which was never used, and may not suit these data

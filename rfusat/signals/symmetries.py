@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from rfusat.signals.moments import moments
 
 SYMMETRIES = ("phase", "conjugate", "reverse", "conjugate-reverse")
+UNMIRRORED = ("phase", "conjugate-reverse")  # these leave the spectrum as it is
 
 _SAMPLES = 1 << 20  # that are looked at, unless a class would then have too few frames
 _FEWEST_FRAMES, _MOST_FRAMES = 32, 1000  # to take of a class

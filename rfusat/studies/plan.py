@@ -18,12 +18,14 @@ from rfusat.models.catalogue import is_factory
 from rfusat.progress import Progress
 from rfusat.runs.domain import domain_of
 from rfusat.runs.folder import Card, Run, slug
-from rfusat.runs.recipe import READING, Recipe
+from rfusat.runs.recipe import Recipe
 from rfusat.runs.resolving import Draft, inherited
 from rfusat.settings import convert
 from rfusat.studies.estimate import Estimator
 from rfusat.studies.grid import Cell, Grid
 from rfusat.studies.job import Job
+
+_READING = ("dataset", "data_dir", "frame_length", "label_field")  # these decide what is loaded
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def plan(
     for done, index in enumerate(by_dataset, 1):
         cell, draft = cells[index], drafts[index]
         with _blaming(cell):
-            reading = {key: value for key, value in draft.values.items() if key in READING}
+            reading = {key: value for key, value in draft.values.items() if key in _READING}
             data = open_dataset(whole_dataset(Recipe(**reading)), draft.recipe, progress)
             entries[index] = _entry(cell, grid, draft.settled(data), data, out, estimator)
         progress("Checking the study", done, len(cells))

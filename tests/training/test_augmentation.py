@@ -41,9 +41,13 @@ def test_classes_that_mirror_each_other_are_told_apart_by_default(kind, tmp_path
     for name, sign in ("up", 1), ("down", -1):
         z = np.exp(2j * np.pi * (sign * turns[kind] + random.random((300, 1))))
         cells[name, 10] = np.stack([z.real, z.imag], 1) + random.normal(0, 0.2, (300, 2, 32))
-    (tmp_path / "set.pkl").write_bytes(pickle.dumps(cells))
+    (tmp_path / "RML2016.10a_dict.pkl").write_bytes(pickle.dumps(cells))
     run = rfusat.train(
-        tmp_path / "set.pkl", out=tmp_path / "run", epochs=6, batch_size=40, attack="fgsm"
+        tmp_path / "RML2016.10a_dict.pkl",
+        out=tmp_path / "run",
+        epochs=6,
+        batch_size=40,
+        attack="fgsm",
     )
     assert run.results["natural"] > 0.97
 
