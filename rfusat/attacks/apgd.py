@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rfusat.attacks.attacker import Attacker
-from rfusat.attacks.losses import cross_entropy, rivals, targeted_margin, targeted_ratio
+from rfusat.attacks.losses import log_odds, rivals, targeted_margin, targeted_ratio
 from rfusat.attacks.search import Search, Tries
 from rfusat.compute.samples import either, per_sample, pick
 from rfusat.subjects.subject import Loss
@@ -77,7 +77,7 @@ def ranked_rivals(search: Search) -> Tensor:
 
 
 def _untargeted(logits: Tensor, safe: Tensor, target: Tensor) -> Tensor:
-    return cross_entropy(logits, safe)
+    return log_odds(logits, safe)
 
 
 def _scored(climbs: Climbs, logits: Tensor, loss: Loss) -> Climbs:

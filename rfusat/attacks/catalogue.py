@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from rfusat.attacks.apgd import apgd_ce, apgd_targeted
+from rfusat.attacks.boundary import by_labels
 from rfusat.attacks.losses import margin
-from rfusat.attacks.pgd import STEPS, blind_pgd, pgd
+from rfusat.attacks.pgd import STEPS, averaging_pgd, blind_pgd, pgd
+from rfusat.attacks.queries import by_scores
 from rfusat.attacks.race import race
 from rfusat.attacks.search import Search
 from rfusat.attacks.square import noise, square, square_if_masked
 from rfusat.compute.precision import PRECISIONS
 from rfusat.errors import UserError
 from rfusat.settings import Settings, setting
+from rfusat.subjects.subject import Subject
 from rfusat.threats.threat import Threat
 
 Members = dict[str, Callable[..., None]]
@@ -26,7 +29,9 @@ class Method:
 
     members: Members
     blind: Members | None = None
+    averaging: Members | None = None  # for a random model, on which a long race would chase noise
     searches: bool = True
+    climbs: bool = True  # along gradients, so that queries must stand in where there are none
 
 
 def _one_step(ascent: Callable[..., None]) -> Callable[[Search], None]:
@@ -37,17 +42,27 @@ _MARGIN: Members = {"margin": partial(pgd, loss=margin)}
 _APGD: Members = {"apgd-ce": apgd_ce, "apgd-t": apgd_targeted}
 # One draw judges a frame, so one member runs: the one that no logit scale blinds.
 _BLIND: Members = {"margin": partial(blind_pgd, loss=margin)}
+_AVERAGING: Members = {
+    "pgd": pgd,
+    "race": partial(race, opening_only=True),
+    "averaging": averaging_pgd,
+}
 ATTACKS = {
-    "auto": Method({"pgd": pgd, "race": race, "square-if-masked": square_if_masked}, _BLIND),
-    "full": Method({"pgd": pgd, "race": race, **_MARGIN, **_APGD, "square": square}, _BLIND),
+    "auto": Method(
+        {"pgd": pgd, "race": race, "square-if-masked": square_if_masked}, _BLIND, _AVERAGING
+    ),
+    "full": Method(
+        {"pgd": pgd, "race": race, **_MARGIN, **_APGD, "square": square}, _BLIND, _AVERAGING
+    ),
     "fgsm": Method({"fgsm": _one_step(pgd)}, {"fgsm": _one_step(blind_pgd)}, searches=False),
     "pgd": Method({"pgd": pgd}, {"pgd": blind_pgd}),
     "margin": Method(_MARGIN, _BLIND),
     "apgd-ce": Method({"apgd-ce": apgd_ce}),
     "apgd-t": Method({"apgd-t": apgd_targeted}),
-    "square": Method({"square": square}),
-    "noise": Method({"noise": noise}, {"noise": noise}, searches=False),
+    "square": Method({"square": square}, climbs=False),
+    "noise": Method({"noise": noise}, {"noise": noise}, searches=False, climbs=False),
 }
+QUERIES: Members = {"scores": by_scores, "labels": by_labels}
 
 
 @dataclass(frozen=True)
@@ -59,10 +74,12 @@ class Attack(Settings):
     step_size: float | None = setting(None, low=0)
     seed: int = setting(0, low=0, high=2**53)
     precision: str = setting("auto", choices=PRECISIONS)
+    early_stop: bool | None = setting(None)
 
-    def members(self, threat: Threat) -> Members:
+    def members(self, threat: Threat, subject: Subject | None = None) -> Members:
         method = ATTACKS[self.method]
-        members = method.members if threat.channel.is_known else method.blind
+        members = method.averaging if subject and subject.spread else None
+        members = (members or method.members) if threat.channel.is_known else method.blind
         if not members:
             blind = [name for name, other in ATTACKS.items() if other.blind]
             raise UserError(f"Against a random channel use one of: {', '.join(blind)}.")
@@ -70,6 +87,9 @@ class Attack(Settings):
         options = {k: v for k in ("steps", "step_size") if (v := getattr(self, k)) is not None}
         for option in options.keys() - inspect.signature(first).parameters.keys():
             raise UserError(f"The attack {self.method} takes no {option}.")
+        if subject and subject.offers in QUERIES and method.climbs and self.is_monotone(threat):
+            others = {"square": square} if "square" in members else {}
+            return {"queries": QUERIES[subject.offers]} | others
         return members | {name: partial(first, **options)}
 
     def is_monotone(self, threat: Threat) -> bool:

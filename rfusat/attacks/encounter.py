@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from rfusat.attacks.attacker import Attacker
 from rfusat.attacks.catalogue import Attack
 from rfusat.attacks.inputs import checked_block, refuse_non_finite
-from rfusat.attacks.losses import cross_entropy
+from rfusat.attacks.losses import log_odds
 from rfusat.attacks.pgd import STEP_SIZE, STEPS
 from rfusat.attacks.search import Search, decide
 from rfusat.compute.samples import pick
 from rfusat.errors import UserError
 from rfusat.progress import Progress, silent
-from rfusat.subjects.network import probe
+from rfusat.subjects.network import Network, probe
+from rfusat.subjects.probing import subject_for
 from rfusat.subjects.subject import Subject
 from rfusat.threats.threat import Threat
 
@@ -69,27 +70,27 @@ class Encounter:
         progress: Progress = silent,
     ) -> Outcome:
         """Attack the frames whose clean answer is safe: all, or those marked in `among`."""
-        members, safe = how.members(threat), self.safe(threat)
+        members, safe = how.members(threat, self.subject), self.safe(threat)
         radius = self.radius(threat) if radius is None else radius
         if threat.bounds and (self.x.min() < threat.bounds[0] or self.x.max() > threat.bounds[1]):
             raise UserError(f"The inputs lie outside the threat's bounds, {threat.bounds}.")
         stands = pick(safe, self.predicted)
         stood = {name: stands.clone() for name in members}
         outcome = Outcome(self.x.clone(), self.predicted.clone(), stood)
-        attacked = stands & among & ~safe.all(1)
+        # A random model may well get right next time what it has just got wrong.
+        takes_all = how.early_stop is False or self.subject.spread > 0
+        attacked = (stands | takes_all) & among & ~safe.all(1)
         subject = self.searched(threat, radius.masked_fill(~attacked, torch.inf), how.precision)
         frames = attacked.nonzero()[:, 0]
         count = -(-len(frames) // max(_SEARCHED_ELEMENTS // self.x[0].numel(), subject.chunk))
         for index, rows in enumerate(frames.tensor_split(count) if count else []):
             # A generator per group gives a member the same draws alone as in an ensemble.
             attacker = Attacker.against(subject, threat, self.x, how.seed + 7919 * (index + 1))
-            search = Search(attacker, self.x[rows], safe[rows], radius[rows], self.clean[rows])
+            inputs = self.x[rows], safe[rows], radius[rows], self.predicted[rows]
+            search = Search(attacker, *inputs, how.early_stop is not False)
             for position, (name, member) in enumerate(members.items(), index * len(members) + 1):
-                before = search.margin.clone()
                 member(search)
-                # Rounding may have put a closest call on the wrong side in the search.
-                search.judge_closest((search.stands & (search.margin > before)).nonzero()[:, 0])
-                stood[name][rows] = search.stands
+                stood[name][rows] = search.conclude()
                 progress(f"{how.method}, {threat}", position, count * len(members))
             outcome.adversarial[rows] = search.adversarial
             outcome.predicted[rows] = search.predicted
@@ -100,7 +101,7 @@ class Encounter:
         that only just fool this one."""
         ball = threat.ball(self.x, self.radius(threat))
         attacker = Attacker.against(self.subject, threat, self.x, seed)
-        return attacker.perturb(ball, [STEP_SIZE] * STEPS, cross_entropy, self.safe(threat))
+        return attacker.perturb(ball, [STEP_SIZE] * STEPS, log_odds, self.safe(threat))
 
     def accuracy_on(self, x_adv: Tensor, threat: Threat) -> float:
         """The share of frames whose answer is safe both clean and as `x_adv`."""
@@ -109,10 +110,19 @@ class Encounter:
         return int((pick(safe, self.predicted) & pick(safe, attacked)).sum()) / len(safe)
 
 
-def meet(model: nn.Module, x: Any, y: Any, snr: Any = None) -> Encounter:
+def suited(network: Network, block: Any, threat: Threat, seed: int = 0) -> Subject:
+    """`network` with a direction that works under `threat`, on samples like those of `block`."""
+    x = network.placed(block.x)
+    ball = threat.ball(x, threat.radius(x, block.snr))
+    return subject_for(network, x, ball.radius.flatten() * ball.reach(x), seed)
+
+
+def meet(
+    model: nn.Module, x: Any, y: Any, threat: Threat, snr: Any = None, seed: int = 0
+) -> Encounter:
     """An encounter of a caller's own model and samples, which are checked first."""
     block = checked_block(x, y, snr)
-    return Encounter(probe(model, block.x), block)
+    return Encounter(suited(probe(model, block.x), block, threat, seed), block)
 
 
 @torch.inference_mode(False)
@@ -129,8 +139,9 @@ def attack(
     """Adversarial copies of `x`: for each sample the first found that fools the model, or else the
     closest call. Samples that are misclassified already come back unchanged.
 
-    `options` are `steps`, `step_size` (in radii), `seed` and `precision`.
+    `options` are `steps`, `step_size` (in radii), `seed` and `precision`. With `early_stop=False`
+    every sample gets the whole attack, as it should for a transfer to another model.
     """
-    how = Attack.from_mapping({"method": method, **options})
-    outcome = meet(model, x, y, snr).attack(threat or Threat(), how)
+    how, threat = Attack.from_mapping({"method": method, **options}), threat or Threat()
+    outcome = meet(model, x, y, threat, snr, how.seed).attack(threat, how)
     return outcome.adversarial.to(getattr(x, "device", "cpu"))

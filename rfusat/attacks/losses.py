@@ -15,6 +15,11 @@ def cross_entropy(logits: Tensor, safe: Tensor) -> Tensor:
     return -torch.where(safe, logits.log_softmax(1), -torch.inf).logsumexp(1)
 
 
+def log_odds(logits: Tensor, safe: Tensor) -> Tensor:
+    """It rises with the cross-entropy, whose gradient rounds to zero where a model is sure."""
+    return rivals(logits, safe).logsumexp(1) - rivals(logits, ~safe).logsumexp(1)
+
+
 def margin(logits: Tensor, safe: Tensor) -> Tensor:
     """The best rival's logit less the best safe one: positive on success."""
     return rivals(logits, safe).amax(1) - best_safe(logits, safe)

@@ -33,8 +33,8 @@ def minimal_psr(
     It is -∞ for a frame that is misclassified already, and +∞ for one that stands at +10 dB. The
     first probe is at `threat`'s own budget, so the result agrees with an evaluation there.
     """
-    how = Attack.from_mapping({"method": method, **options})
-    return bisect(meet(model, x, y, snr), threat or Threat(), how, progress)
+    how, threat = Attack.from_mapping({"method": method, **options}), threat or Threat()
+    return bisect(meet(model, x, y, threat, snr, how.seed), threat, how, progress)
 
 
 def bisect(encounter: Encounter, threat: Threat, how: Attack, progress: Progress) -> Tensor:

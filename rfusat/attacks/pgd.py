@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from rfusat.attacks.attacker import Attacker
-from rfusat.attacks.losses import cross_entropy
+from rfusat.attacks.losses import log_odds
 from rfusat.attacks.search import Search, Tries
 from rfusat.subjects.subject import Loss
 
@@ -16,7 +16,7 @@ def pgd(
     search: Search,
     steps: int = STEPS,
     step_size: float = STEP_SIZE,
-    loss: Loss = cross_entropy,
+    loss: Loss = log_odds,
     random_start: bool = True,
 ) -> None:
     """PGD in which any iterate that succeeds counts."""
@@ -29,11 +29,21 @@ def blind_pgd(
     search: Search,
     steps: int = STEPS,
     step_size: float = STEP_SIZE,
-    loss: Loss = cross_entropy,
+    loss: Loss = log_odds,
     random_start: bool = True,
 ) -> None:
     """PGD whose last iterate is judged once, on a fresh draw of the channel."""
     tries = search.run(_blind_step, search.tries(None, random_start), [step_size] * steps, loss)
+    search.judge(tries.frame, tries.delta)
+
+
+def averaging_pgd(search: Search, steps: int = 80) -> None:
+    """Ever smaller steps from each closest call, which average a random model's gradients."""
+    tries = search.tries()
+    sizes = [STEP_SIZE * (1 - done / steps) for done in range(steps)]
+    tries = search.run(
+        _blind_step, replace(tries, delta=search.closest[tries.frame]), sizes, log_odds
+    )
     search.judge(tries.frame, tries.delta)
 
 

@@ -49,7 +49,7 @@ WORTHWHILE, MAX_ROUNDS = 0.005, 5
 _PAIRS_PER_FRAME = 2  # at once, which bounds the memory
 
 
-def race(search: Search) -> None:
+def race(search: Search, opening_only: bool = False) -> None:
     targets = ranked_rivals(search)[:, :MAX_TARGETS]
     gaps = best_safe(search.clean, search.safe)[:, None] - search.clean  # the least so far
     clean_gaps = gaps.gather(1, targets)
@@ -73,6 +73,8 @@ def race(search: Search) -> None:
         return float((before & ~search.stands).float().mean())
 
     run(OPENING)
+    if opening_only:
+        return
     for _ in range(MAX_ROUNDS):
         if run(*ROUND) <= WORTHWHILE:
             break

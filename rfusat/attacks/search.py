@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import torch
@@ -13,6 +14,7 @@ from rfusat.compute.chunks import padded, padded_size
 from rfusat.compute.replay import Replayer
 from rfusat.compute.samples import either, pick
 
+_SURE = 3  # spreads, by which a random classifier's mean must be fooled
 _STEPS_BETWEEN_READS = 5  # on a GPU, which the host must wait for to read anything
 
 
@@ -34,6 +36,9 @@ class Tries:
     def each(self, change: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(*map(change, vars(self).values()))
 
+    def among(self, mask: Tensor) -> Self:
+        return _rows(self, mask.nonzero()[:, 0])
+
     def seen(self, logits: Tensor) -> Self:
         """With note taken of the `logits` at `delta`."""
         margins = margin(logits, self.safe).to(self.margin)
@@ -49,19 +54,35 @@ class Search:
 
     A frame falls only when the model itself, at full precision, gives a perturbed copy an answer
     that is not. `adversarial` then holds that copy; for the others it holds the closest call.
+
+    Without `early_stop`, or if the model is random and so could be fooled by luck, the search
+    goes on, and only `conclude` judges.
     """
 
     def __init__(
-        self, attacker: Attacker, x: Tensor, safe: Tensor, radius: Tensor, clean: Tensor
+        self,
+        attacker: Attacker,
+        x: Tensor,
+        safe: Tensor,
+        radius: Tensor,
+        predicted: Tensor,
+        early_stop: bool,
     ) -> None:
-        self.attacker, self.x, self.safe, self.radius, self.clean = attacker, x, safe, radius, clean
-        self.adversarial, self.predicted = x.clone(), clean.argmax(1)
+        self.attacker, self.x, self.safe, self.radius = attacker, x, safe, radius
+        self.adversarial, self.predicted = x.clone(), predicted
         self.closest, self.margin = torch.zeros_like(x), torch.full_like(radius, -torch.inf)
+        self._concluded = self.margin.clone()
+        self._enough = _SURE * attacker.subject.spread if early_stop else torch.inf
         self._replayer = Replayer(attacker.generator, attacker.subject.is_replayable)
+
+    @cached_property
+    def clean(self) -> Tensor:
+        return self.attacker.subject.logits(self.x)
 
     @property
     def stands(self) -> Tensor:
-        return pick(self.safe, self.predicted)
+        """The frames that are still under attack."""
+        return self.margin < self._enough if self._enough else pick(self.safe, self.predicted)
 
     def tries(self, frame: Tensor | None = None, random_start: bool = False) -> Tries:
         """A try for each of `frame`, by default every frame that stands."""
@@ -110,11 +131,18 @@ class Search:
         rows = rows[best[best >= 0]]
         frame = tries.frame[rows]
         self.margin[frame], self.closest[frame] = tries.margin[rows], tries.closest[rows]
-        self.judge_closest(frame[self.margin[frame] >= 0])
+        if not self._enough:
+            frame = frame[self.margin[frame] >= 0]
+            self.judge(frame, self.closest[frame])
         return True
 
-    def judge_closest(self, frame: Tensor) -> None:
+    def conclude(self) -> Tensor:
+        """Judge each new closest call, which rounding may have put on the wrong side in the
+        search. Returns the frames whose answer is safe."""
+        is_new = (self.margin > self._concluded) & (self.stands | (self._enough > 0))
+        frame, self._concluded = is_new.nonzero()[:, 0], self.margin.clone()
         self.judge(frame, self.closest[frame])
+        return pick(self.safe, self.predicted)
 
     def judge(self, frame: Tensor, delta: Tensor) -> None:
         """Give the model itself one perturbation of each of the standing frames in `frame`."""

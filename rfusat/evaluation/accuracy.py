@@ -26,6 +26,7 @@ class Evaluation:
 
     threat: Threat
     attack: Attack
+    direction: str  # that the attack followed
     y: Tensor
     snr: Tensor | None
     psr: Tensor  # what the budget amounts to, in dB
@@ -37,7 +38,8 @@ class Evaluation:
     def __repr__(self) -> str:
         return (
             f"Evaluation(natural={self.natural:.4f}, robust={self.robust:.4f}, "
-            f"frames={self.frames}, threat='{self.threat}', attack={self.attack.method!r})"
+            f"frames={self.frames}, threat='{self.threat}', attack={self.attack.method!r}, "
+            f"direction={self.direction!r})"
         )
 
     @property
@@ -124,8 +126,8 @@ def evaluate(
     **options: Any,
 ) -> Evaluation:
     """Attack `model` on every sample of `x`. `options` are those of `attack`."""
-    how = Attack.from_mapping({"method": method, **options})
-    return _evaluation(meet(model, x, y, snr), threat or Threat(), how, None, progress)
+    how, threat = Attack.from_mapping({"method": method, **options}), threat or Threat()
+    return _evaluation(meet(model, x, y, threat, snr, how.seed), threat, how, None, progress)
 
 
 def measure(
@@ -170,7 +172,8 @@ def _evaluation(
     attacked = torch.where(among, outcome.predicted.cpu(), before)
     stood = {name: mask.cpu() & among for name, mask in outcome.stood.items()}
     psr, snr = threat.implied_psr(x, snr).cpu(), None if snr is None else snr.cpu()
-    return Evaluation(threat, how, y, snr, psr, clean, attacked, right, stood)
+    direction = encounter.subject.direction
+    return Evaluation(threat, how, direction, y, snr, psr, clean, attacked, right, stood)
 
 
 def _joined(parts: Sequence[Evaluation]) -> Evaluation:

@@ -12,11 +12,11 @@ from rfusat.compute.samples import pick
 from rfusat.errors import UserError
 from rfusat.progress import Progress, silent
 from rfusat.subjects.network import Network
+from rfusat.subjects.probing import MAX_VARIATION
 from rfusat.threats.threat import Threat
 
 TOLERANCE = 0.02  # by which a weaker attack may win by chance
 MAX_DEAD_SHARE = 0.1
-MAX_VARIATION = 1e-4
 SQUARE_QUERIES = 1000
 HUGE_PSR = 10.0
 MAX_ACCURACY_AT_HUGE_PSR = 0.05
@@ -49,8 +49,8 @@ class Audit:
             )
         failed = "; ".join(check.name for check in self.checks if not check.passed)
         return (
-            f"Failed: {failed}. Gradient attacks overstate this model's robustness. Remove the "
-            "cause, or report only figures from --attack full."
+            f"Failed: {failed}. Plain gradient attacks, as other tools run them, overstate this "
+            "model's robustness. rfusat's own follow the direction that its results name."
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -74,7 +74,10 @@ def audit_network(
 ) -> Audit:
     """Look for each sign on a block of `frames`. `surrogate` is another model on the same ones."""
     # Attack the outputs as they are, as a plain gradient attack would.
-    naive = Encounter(replace(network, probabilities=False), frames)
+    naive = Encounter(
+        replace(network, probabilities=False, view=None if network.probabilities else network.view),
+        frames,
+    )
     natural = naive.accuracy_on(naive.x, threat)
     if natural == 0:
         raise UserError("The model gets every frame wrong, so there is nothing to audit.")

@@ -17,7 +17,8 @@ from rfusat.errors import UserError
 from rfusat.models.classifier import takes_bf16
 from rfusat.models.modes import deterministic
 from rfusat.subjects.subject import Loss, Subject
-from rfusat.subjects.view import View
+from rfusat.subjects.unmasking import Unmasked
+from rfusat.subjects.view import View, as_logits
 
 _PROBES = 8
 _LEAST_GROWTH = 8  # assumed of a model's widest layer over its input
@@ -32,9 +33,11 @@ class Network(Subject):
     probes: Tensor
     classes: int
     chunk: int
+    takes_autograd: bool
     probabilities: bool = False
-    view: View | None = None
+    view: View | Unmasked | None = None
     bf16: bool = False
+    direction: str = "gradients"
 
     @cached_property
     def is_replayable(self) -> bool:
@@ -45,10 +48,11 @@ class Network(Subject):
 
     @cached_property
     def _rounded(self) -> "Network":
-        if not takes_bf16(self.model, self.probes):
+        if isinstance(self.view, Unmasked) or not takes_bf16(self.model, self.probes):
             return self
         with deterministic(self.model):
-            return replace(self, view=self.view and View(self.model), bf16=True).refreshed()
+            view = self.view and View(self.model, self.probabilities)
+        return replace(self, view=view, bf16=True).refreshed()
 
     def refreshed(self) -> "Network":
         """Take note of weights that have changed."""
@@ -67,6 +71,8 @@ class Network(Subject):
         return self._chunked(self._fast, x)
 
     def gradient(self, x: Tensor, loss: Loss, *labels: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.takes_autograd:
+            return self.logits(x), torch.zeros_like(x)
         outputs, gradient = [], torch.empty_like(x)
         for rows, chunk in self._chunks(x):
             with torch.enable_grad(), autocast(x, False):
@@ -84,16 +90,12 @@ class Network(Subject):
         return self.gradient(self.probes, lambda logits: logits[:, 0] - logits[:, -1])
 
     def _exact(self, x: Tensor) -> Tensor:
-        with deterministic(self.model):
-            return self._logits_of(self.model, x)
+        with deterministic(self.model):  # which gets a copy, since it may work in place
+            return as_logits(self.model(x.clone()), self.probabilities)
 
     def _fast(self, x: Tensor) -> Tensor:
         with autocast(x, self.bf16):
-            return self._logits_of(self.view.network, x) if self.view else self._exact(x)
-
-    def _logits_of(self, model: nn.Module, x: Tensor) -> Tensor:
-        outputs = model(x.clone())  # a model may work in place on its input
-        return outputs.clamp_min(TINY).log() if self.probabilities else outputs
+            return self.view(x.clone()) if self.view else self._exact(x)
 
     @torch.no_grad()
     def _chunked(self, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -113,29 +115,39 @@ def probe(model: nn.Module, x: Tensor) -> Network:
         raise UserError(
             f"{probes.dtype} would round a perturbation away. Pass model.float() and x.float()."
         )
-    outputs, widest = _try_out(model, probes)
+    outputs, widest = _outputs(model, probes), _widest_layer(model, probes)
     probabilities = bool((outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-4).all())
-    chunk = chunk_size(widest, probes.device)
-    plain = Network(model, probes, outputs.shape[1], chunk, probabilities)
+    chunk = chunk_size(max(widest or 0, _LEAST_GROWTH * probes[0].numel()), probes.device)
+    plain = Network(model, probes, outputs.shape[1], chunk, widest is not None, probabilities)
     # A model can fail to be copied or to run in its new form in any way, and then has no view.
     with suppress(Exception), full_precision(probes), deterministic(model):
-        fast = replace(plain, view=View(model)).refreshed()
-        if fast.view and fast.view.frozen and _agree(fast, plain):
+        view = View(model, probabilities)
+        if view.frozen and _agree(fast := replace(plain, view=view).refreshed(), plain):
             return fast
     return plain
 
 
-def _try_out(model: nn.Module, probes: Tensor) -> tuple[Tensor, int]:
-    """The model's outputs, and how many numbers its widest layer holds per sample."""
-    sizes = [_LEAST_GROWTH * probes[0].numel()]
+def _widest_layer(model: nn.Module, probes: Tensor) -> int | None:
+    """The most numbers per sample that a backward pass needs of a layer, if there can be one."""
+    sizes = [0]
 
-    def note(saved: Tensor) -> None:
+    def note(saved: Tensor) -> Tensor:
         if saved.shape[:1] == probes.shape[:1]:
             sizes.append(saved[0].numel())
+        return saved.detach()
 
     watching = torch.autograd.graph.saved_tensors_hooks(note, lambda saved: saved)
+    with suppress(Exception), deterministic(model), full_precision(probes), torch.enable_grad():
+        with watching:  # a model without gradients can fail in any way here
+            outputs = model((inputs := probes.clone().requires_grad_()).clone())
+        torch.autograd.grad(outputs.sum(), inputs)
+        return max(sizes)
+    return None
+
+
+def _outputs(model: nn.Module, probes: Tensor) -> Tensor:
     try:
-        with deterministic(model), full_precision(probes), torch.enable_grad(), watching:
+        with deterministic(model), full_precision(probes), torch.no_grad():
             outputs = model(probes.clone())
     except (RuntimeError, ValueError, IndexError, TypeError) as error:
         raise UserError(
@@ -144,7 +156,7 @@ def _try_out(model: nn.Module, probes: Tensor) -> tuple[Tensor, int]:
     shape = outputs.shape if isinstance(outputs, Tensor) else ()
     if len(shape) != 2 or shape[0] != len(probes) or shape[1] < 2:
         raise UserError("The model must return one tensor of logits, [samples, classes ≥ 2].")
-    return outputs.detach(), max(sizes)
+    return outputs
 
 
 def _agree(fast: Network, plain: Network) -> bool:

@@ -14,6 +14,9 @@ class Subject(ABC):
 
     classes: int
     chunk: int  # samples that it best takes at once
+    direction: str  # where `gradient` comes from, in words for the results
+    offers: str = "gradients"  # or, to a search that can do without them, "scores" or "labels"
+    spread: float = 0.0  # by which the gap between two logits varies from call to call
 
     @property
     def is_replayable(self) -> bool:
@@ -39,3 +42,17 @@ class Subject(ABC):
     @abstractmethod
     def gradient(self, x: Tensor, loss: Loss, *labels: Tensor) -> tuple[Tensor, Tensor]:
         """`logits(x)`, and for each sample a direction in which its loss rises."""
+
+
+class Wrapper(Subject):
+    """Another way to search the subject `inner`."""
+
+    def __init__(self, inner: Subject) -> None:
+        self.inner, self.classes, self.chunk = inner, inner.classes, inner.chunk
+        self.spread = inner.spread
+
+    def placed(self, x: Tensor) -> Tensor:
+        return self.inner.placed(x)
+
+    def verdict(self, x: Tensor) -> Tensor:
+        return self.inner.verdict(x)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from rfusat.compute.samples import TINY
 from rfusat.models.classifier import as_planes
 
 _SUMS = (operator.add, torch.add, "add", "add_")
@@ -21,7 +22,8 @@ _SUMS = (operator.add, torch.add, "add", "add_")
 class View:
     """It shares the weights of `model`, and sees their changes at each `refresh`."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, probabilities: bool) -> None:
+        self.probabilities = probabilities
         shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
         self.network = _rewritten(copy.deepcopy(model, shared))
         self.frozen = [m for m in self.network.modules() if isinstance(m, _Convolution | _Affine)]
@@ -30,6 +32,13 @@ class View:
     def refresh(self, dtype: torch.dtype) -> None:
         for layer in self.frozen:
             layer.refresh(dtype)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return as_logits(self.network(x), self.probabilities)
+
+
+def as_logits(outputs: Tensor, are_probabilities: bool) -> Tensor:
+    return outputs.clamp_min(TINY).log() if are_probabilities else outputs
 
 
 def _scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:

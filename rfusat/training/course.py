@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from rfusat.attacks.catalogue import Attack
-from rfusat.attacks.encounter import Encounter
+from rfusat.attacks.encounter import Encounter, suited
 from rfusat.compute.samples import Block
 from rfusat.defenses.calibration import robust_biases
 from rfusat.evaluation.accuracy import measure
@@ -97,6 +97,7 @@ class Course:
         return model
 
     def _validate(self, model: nn.Module) -> dict[str, float]:
-        subject, ranks = probe(model, self.validation.x), self.trainer.ranks
+        network, ranks = probe(model, self.validation.x), self.trainer.ranks
+        subject = suited(network, self.validation, self.threat, self.how.seed)
         (found,) = measure(subject, [self.validation], [self.threat], self.how, ranks=ranks)
         return {"natural": found.natural, "robust": found.robust}

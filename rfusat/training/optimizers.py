@@ -6,13 +6,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import nn
-from torch.nn.modules.conv import _ConvNd
 
+from rfusat.compute.muon import with_muon
 from rfusat.settings import Settings, setting
-from rfusat.training.muon import Muon
 
 WARM_UP_SHARE = 0.15
-ADAM_SHARE_OF_MUON_RATE = 0.25
 DECAY_EPOCHS = 50
 LARGE_SET = 20_000  # samples; a smaller set needs the extra steps of a smaller batch
 MAX_DEFAULT_EPOCHS = 100
@@ -22,23 +20,13 @@ def _trainable(model: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
-def _adamw(parameters: list[nn.Parameter], rate: float, decay: float) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
+def _adamw(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
+    return [torch.optim.AdamW(_trainable(model), rate, weight_decay=decay, fused=True)]
 
 
 def _sgd(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
     parameters = _trainable(model)
     return [torch.optim.SGD(parameters, rate, 0.9, weight_decay=decay, fused=True)]
-
-
-def _muon(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
-    """Muon on the hidden layers' weights; AdamW on the first and last layers and the rest."""
-    layers = [layer for layer in model.modules() if isinstance(layer, _ConvNd | nn.Linear)]
-    inner = {layer.weight for layer in layers[1:-1]}
-    hidden = [parameter for parameter in _trainable(model) if parameter in inner]
-    others = [parameter for parameter in _trainable(model) if parameter not in inner]
-    optimizers = [_adamw(others, rate * ADAM_SHARE_OF_MUON_RATE, decay)] if others else []
-    return [*optimizers, Muon(hidden, rate, decay)] if hidden else optimizers
 
 
 @dataclass(frozen=True)
@@ -49,8 +37,8 @@ class Family:
 
 
 OPTIMIZERS = {
-    "muon": Family(_muon, 0.04, 0.1),
-    "adamw": Family(lambda model, *rates: [_adamw(_trainable(model), *rates)], 0.005, 0.05),
+    "muon": Family(with_muon, 0.04, 0.1),
+    "adamw": Family(_adamw, 0.005, 0.05),
     "sgd": Family(_sgd, 0.1, 5e-4),
 }
 # The share of the full rate, from the epochs done so far and in all.

@@ -198,13 +198,25 @@ def test_auto_sees_through_scaled_logits_and_softmax(after, norm):
 
 
 @pytest.mark.parametrize("norm", NORMS)
-def test_auto_turns_to_square_when_gradients_are_useless(norm):
+def test_auto_turns_to_square_if_the_probe_has_missed_useless_gradients(norm, monkeypatch):
+    monkeypatch.setattr("rfusat.attacks.encounter.subject_for", lambda network, *_: network)
     model, x, y = linear_problem(3, count=100)
     threat = Threat(norm, psr=-20)
     rounded = evaluate(Wrapped(model, before=lambda x: (x * 64).round() / 64), x, y, threat)
     exact = exact_accuracy(model, x, y, threat)
     assert rounded.after["race"] > exact + 0.3
     assert rounded.robust < exact + 0.1
+
+
+@pytest.mark.parametrize("method", ["pgd", "auto"])
+def test_without_an_early_stop_every_frame_gets_the_whole_budget(method):
+    model, x, y = linear_problem(2, count=50)
+    y[0], threat = 1 - y[0], Threat(psr=-10)
+    slope = (model[1].weight[1] - model[1].weight[0]).detach().view(1, 2, 32)
+    best = slope / slope.norm() * (threat.radius(x) * (1 - 2 * y))[:, None, None]
+    full, stopped = (attack(model, x, y, threat, method, early_stop=s) - x for s in (False, True))
+    torch.testing.assert_close(full, best, atol=0.05, rtol=0)
+    assert (stopped - best).abs().max() > 0.2
 
 
 @pytest.mark.parametrize("norm", NORMS)

@@ -14,7 +14,7 @@ def test_a_bias_settles_a_tie_for_the_commoner_class():
     x = 0.01 * torch.randn(200, 2, generator=generator())
     y, threat = (torch.arange(200) < 120).long(), rfusat.Threat("l2", eps=1)
     assert rfusat.evaluate(model, x, y, threat).robust == 0
-    model.bias = nn.Parameter(robust_biases(meet(model, x, y), threat))
+    model.bias = nn.Parameter(robust_biases(meet(model, x, y, threat), threat))
     assert rfusat.evaluate(model, x, y, threat).robust == 0.6
 
 

@@ -67,7 +67,7 @@ def test_on_air_attackers_lie_between_noise_and_white_box():
     threat, random = Threat(psr=-5), generator()
     noise, white_box = (evaluate(model, x, y, threat, method=m).robust for m in ("noise", "pgd"))
     assert white_box < evaluate(model, x, y, OverTheAir(psr=-5)).robust < noise - 0.05
-    fitting = meet(model, x[:120], y[:120]), threat, random
+    fitting = meet(model, x[:120], y[:120], threat), threat, random
     for find in fitted_pattern, singular_pattern:
         played = play(find(*fitting), x, threat.radius(x), random)
         torch.testing.assert_close((played - x).flatten(1).norm(dim=1), threat.radius(x))

@@ -7,9 +7,9 @@ from torch.nn import functional
 
 import rfusat
 from rfusat import Threat
+from rfusat.compute.muon import Muon
 from rfusat.compute.samples import Block
 from rfusat.models.catalogue import MODELS
-from rfusat.training.muon import Muon
 from rfusat.training.optimizers import OPTIMIZERS, SCHEDULES, Plan
 from rfusat.training.weights import update_average
 from tests.toys import generator, linear_problem, seeded_model, tone_set, trainer_of

@@ -12,9 +12,25 @@ from torch.nn import functional
 from rfusat.compute.precision import has_bf16
 
 MOMENTUM = 0.95
+ADAM_SHARE_OF_RATE = 0.25
+_LAYERS = nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Linear | nn.ConvTranspose1d | nn.ConvTranspose2d
 # Five rounds of s <- as + bs³ + cs⁵ bring all but the least singular values near to 1.
 _QUINTIC, _ROUNDS = (3.4445, -4.775, 2.0315), 5
 _NEGLIGIBLE = 1e-8  # of a matrix's norm
+
+
+def with_muon(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
+    """Muon on the hidden layers' weights; AdamW on the first and last layers and the rest."""
+    layers = [layer for layer in model.modules() if isinstance(layer, _LAYERS)]
+    inner = {layer.weight for layer in layers[1:-1]}
+    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizers: list[torch.optim.Optimizer] = []
+    if others := [parameter for parameter in trainable if parameter not in inner]:
+        slower = rate * ADAM_SHARE_OF_RATE
+        optimizers.append(torch.optim.AdamW(others, slower, weight_decay=decay, fused=True))
+    if hidden := [parameter for parameter in trainable if parameter in inner]:
+        optimizers.append(Muon(hidden, rate, decay))
+    return optimizers
 
 
 class Muon(torch.optim.Optimizer):
