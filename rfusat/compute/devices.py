@@ -36,8 +36,8 @@ def keep_freed_memory() -> None:
 def to_model(x: Tensor, model: nn.Module) -> Tensor:
     """`x` on the model's device, in its floating-point type."""
     for tensor in chain(model.parameters(), model.buffers()):
-        if tensor.is_floating_point():
-            return x.to(tensor.device, tensor.dtype)
+        if tensor.is_floating_point() or tensor.is_complex():
+            return x.to(tensor.device, tensor.dtype.to_real())
     return x
 
 

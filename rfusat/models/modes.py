@@ -1,7 +1,7 @@
 """Temporary changes to how a model computes. Each leaves the model as it found it."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 @contextmanager
 def deterministic(model: nn.Module, keep_batch_norm: bool = False) -> Iterator[None]:
     """Eval mode that can be differentiated. With `keep_batch_norm`, BatchNorm keeps its mode."""
-    modes = [(layer, layer.training) for layer in model.modules()]
+    modes = [(layer, layer.training) for layer in _with_modes(model)]
     dropouts = {layer: layer.dropout for layer, _ in modes if isinstance(layer, nn.RNNBase)}
     try:
         for layer, training in modes:
@@ -27,6 +27,18 @@ def deterministic(model: nn.Module, keep_batch_norm: bool = False) -> Iterator[N
             layer.training = training
         for recurrent, dropout in dropouts.items():
             recurrent.dropout = dropout
+
+
+def in_eval_mode(model: nn.Module) -> nn.Module:
+    """As `model.eval()`, which a module from torch.export refuses."""
+    with suppress(NotImplementedError):
+        model.eval()
+    return model
+
+
+def _with_modes(model: nn.Module) -> Iterator[nn.Module]:
+    """Frozen TorchScript has none."""
+    return (layer for layer in model.modules() if hasattr(layer, "training"))
 
 
 @contextmanager

@@ -18,7 +18,7 @@ class TorchModel:
         self._network = probe(model, torch.from_numpy(self._probes))
 
     def __call__(self, frames: np.ndarray) -> np.ndarray:
-        return self._network.logits(torch.from_numpy(frames)).numpy()
+        return self._network.logits(self._network.placed(torch.from_numpy(frames))).numpy()
 
     def ignores_gain(self) -> bool:
         return np.allclose(self(self._probes), self(_PROBE_GAIN * self._probes), 1e-3, 1e-3)

@@ -14,6 +14,7 @@ from rfusat.compute.precision import autocast, full_precision
 from rfusat.compute.replay import can_record
 from rfusat.compute.samples import TINY, lengths
 from rfusat.errors import UserError
+from rfusat.models.adapter import adapted
 from rfusat.models.classifier import takes_bf16
 from rfusat.models.modes import deterministic
 from rfusat.subjects.subject import Loss, Subject
@@ -107,6 +108,7 @@ class Network(Subject):
 
 def probe(model: nn.Module, x: Tensor) -> Network:
     """Try `model` on a few of the samples `x`, to learn how best to search it."""
+    model = adapted(model, x)
     keep_freed_memory()
     probes = padded(to_model(x[:_PROBES], model), _PROBES)
     if probes.dtype.itemsize < 4:
