@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from rfusat.jobs.deploying import classify as classify
     from rfusat.jobs.deploying import export as export
     from rfusat.jobs.evaluating import evaluate_run as evaluate_run
+    from rfusat.jobs.importing import import_model as import_model
     from rfusat.jobs.simulating import simulate as simulate
     from rfusat.jobs.training import train as train
+    from rfusat.jobs.transferring import transfer as transfer
     from rfusat.models.catalogue import build_model as build_model
     from rfusat.runs.folder import load_model as load_model
     from rfusat.studies.grouping import compare as compare
@@ -44,12 +46,14 @@ _HOMES = {
     "evaluate": "evaluation.accuracy",
     "evaluate_run": "jobs.evaluating",
     "export": "jobs.deploying",
+    "import_model": "jobs.importing",
     "load_dataset": "jobs.datasets",
     "load_model": "runs.folder",
     "minimal_psr": "attacks.minimal",
     "simulate": "jobs.simulating",
     "study": "studies.running",
     "train": "jobs.training",
+    "transfer": "jobs.transferring",
     "ulam_loss": "defenses.ulam",
 }
 __all__ = list(_HOMES)

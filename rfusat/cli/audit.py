@@ -22,6 +22,8 @@ def command(run: str | None, as_json: bool, **flags: Any) -> None:
     """Check RUN for masked gradients on 500 frames. The exit status is 1 if it fails."""
     with progress_bars() as progress:
         result = audit(run, progress=progress, **flags)
+    for text in result.notes:
+        click.echo(f"Warning: {text}", err=True)
     if as_json:
         print_json(result.to_dict())
     else:

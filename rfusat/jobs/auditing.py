@@ -1,6 +1,7 @@
 """Auditing a run or a model for masked gradients."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from rfusat.compute.samples import Block
 from rfusat.defenses.objective import Defense, Objective
 from rfusat.errors import UserError
 from rfusat.evaluation.audit import Audit, audit_network
+from rfusat.evaluation.diagnosis import diagnose
 from rfusat.jobs.opening import Data
 from rfusat.jobs.saving import saving
 from rfusat.jobs.trial import Choice, open_trial
+from rfusat.models.adapter import adapted
 from rfusat.models.catalogue import build_model
 from rfusat.progress import Progress, silent
 from rfusat.reports.page import write_report
@@ -31,6 +34,14 @@ FRAMES = 500
 _SURROGATE_PLAN = Plan(epochs=20, batch_size=64)
 
 
+@dataclass(frozen=True)
+class NotedAudit(Audit):
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"notes": self.notes}
+
+
 @torch.inference_mode(False)
 def audit(
     run: str | os.PathLike[str] | nn.Module | None = None,
@@ -42,7 +53,7 @@ def audit(
     model: str | nn.Module | None = None,
     progress: Progress = silent,
     **settings: Any,
-) -> Audit:
+) -> NotedAudit:
     """`audit(run, **flags)` does what `rfusat audit` does. `audit(model, x, y, threat)` audits
     any model on your own samples."""
     flags = given(settings)
@@ -52,23 +63,29 @@ def audit(
         if extra := flags.keys() - {"seed"}:
             raise UserError(f"audit(model, x, y, threat) takes no {min(extra)}: only seed.")
         block, seed = checked_block(x, y), Choice.from_mapping(flags).seed
-        return _audit(probe(run, block.x), block, threat or Threat(), seed, progress)
+        network = probe(adapted(run, block.x, y=block.y), block.x)
+        notes = diagnose(network.model, block.x, block.y)
+        return _audit(network, block, threat or Threat(), seed, progress, notes)
     folder = None if run is None else Run(run)
     values = inherited(folder.recipe if folder else None, flags, dataset is None)
     choice = Choice.from_mapping({"frames": FRAMES} | values)
     trial = open_trial(folder, model, dataset, choice, pick_device(choice.device), progress)
     chosen = threat or domain_of(trial.dataset).threat_for(choice)
     # Masking is the model's own fault, and shows best with nothing between it and the attacker.
-    result = _audit(trial.network, trial.frames, chosen.white_box(), choice.seed, progress)
-    is_default = dataset is None and threat is None and not flags
-    if folder and is_default and model in (None, folder.recipe.model):
+    white_box, notes = chosen.white_box(), trial.caveats.notes
+    result = _audit(trial.network, trial.frames, white_box, choice.seed, progress, notes)
+    has_own_data = dataset is None or (folder and not folder.card.data_hash)
+    is_default = has_own_data and threat is None and not flags
+    if folder and is_default and (folder.format or model in (None, folder.recipe.model)):
         with saving("audit", progress):
             write_json(folder.path / "audit.json", result.to_dict() | {"weights": trial.weights})
             write_report(folder)
     return result
 
 
-def _audit(network: Network, frames: Any, threat: Threat, seed: int, progress: Progress) -> Audit:
+def _audit(
+    network: Network, frames: Any, threat: Threat, seed: int, progress: Progress, notes: list[str]
+) -> NotedAudit:
     """Audit with a compact model, taught the audited model's answers, as the source of transfer."""
     teacher, surrogate = Encounter(network, frames), None
     lesson = Block(teacher.x.float(), teacher.predicted)
@@ -81,4 +98,8 @@ def _audit(network: Network, frames: Any, threat: Threat, seed: int, progress: P
         for epoch in range(trainer.epochs):
             trainer.train_epoch(epoch, lambda _: [lesson])
         surrogate = Encounter(student.refreshed(), frames)
-    return audit_network(network, frames, threat, surrogate, seed, progress)
+    try:
+        found = audit_network(network, frames, threat, surrogate, seed, progress)
+    except UserError as error:  # such as that every frame is wrong, which the notes explain
+        raise UserError(" ".join([str(error), *notes])) from error
+    return NotedAudit(**vars(found), notes=notes)

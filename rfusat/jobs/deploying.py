@@ -21,7 +21,8 @@ from rfusat.receiver.stream import Labeller
 from rfusat.receiver.tuning import Expectation, plan_tuning
 from rfusat.reports.gallery import check_format
 from rfusat.reports.spectrogram import draw_spectrogram
-from rfusat.runs.folder import Card, Run, load_model
+from rfusat.runs.card import Card
+from rfusat.runs.folder import Run, load_model
 from rfusat.settings import Settings, setting
 
 ONNX_FILE, FLOWGRAPH_FILE = "model.onnx", "classify.grc"
@@ -87,13 +88,18 @@ def export(
     except ImportError as error:
         raise UserError(f"Export needs {error.name}: pip install 'rfusat[onnx]'") from None
     card = Run(run).card
+    if card.imported in ("onnx", "torchscript"):
+        raise UserError(
+            f"{Run(run).path} was imported from {card.origin}, and PyTorch cannot export a file of "
+            "that kind. Deploy the file itself, or import the model as .pt2 or from its factory."
+        )
     onnx = Path(out, ONNX_FILE)
     flowgraph = Path(out, FLOWGRAPH_FILE) if _takes_iq(card) else None
     _check_destinations([onnx, flowgraph], overwrite)
     metadata = {"classes": card.classes, "shape": card.shape, "rfusat_version": __version__}
     if flowgraph:
         metadata |= _expectation(card)._asdict()
-    content, difference = to_onnx(load_model(run, model), card.shape, metadata)
+    content, difference = to_onnx(load_model(run, model).float(), card.shape, metadata)
     write_file(onnx, content)
     if flowgraph:
         write_file(flowgraph, flowgraph_text())

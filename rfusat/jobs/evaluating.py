@@ -115,7 +115,8 @@ def _check_extras(trial: Trial, asked: Examination, threat: Threat) -> Encounter
         raise UserError("A frame has no minimal PSR against a random channel.")
     if not asked.transfer_from:
         return None
-    known, frames = Run(asked.transfer_from).card.classes, trial.frames.sample(MAX_FRAMES)
+    known = Run(asked.transfer_from).card.classes_for(trial.dataset)
+    frames = trial.frames.sample(MAX_FRAMES)
     labels = class_map(trial.classes, known)[frames.y]
     if (labels < 0).any():
         raise UserError(f"{asked.transfer_from} lacks some classes. Select with --classes.")

@@ -10,6 +10,7 @@ from rfusat.data.sources.request import Selection
 from rfusat.errors import UserError
 from rfusat.jobs.datasets import load_dataset
 from rfusat.progress import Progress
+from rfusat.runs.card import Card
 from rfusat.runs.folder import Run
 
 IN_MEMORY = "(a Dataset passed in Python)"
@@ -27,10 +28,28 @@ def open_dataset(name: Any, choice: Any, progress: Progress) -> Dataset:
     return load_dataset(name, data_dir=choice.data_dir, **options, progress=progress)
 
 
+def cut_for(card: Card, data: Dataset) -> Dataset:
+    """`data` in frames of the one length that an imported model takes, if theirs are longer."""
+    is_fixed = card.imported and not card.any_length and len(card.shape) == 2
+    if not is_fixed or data.kind != "iq" or data.shape == card.shape:
+        return data
+    if data.shape[1] < card.shape[1]:
+        raise UserError(
+            f"{card.origin} takes frames of {card.shape[1]:,} samples, and those of {data.name} "
+            f"have {data.shape[1]:,}. Give a --dataset with frames at least that long."
+        )
+    return data.select(frame_length=card.shape[1])
+
+
 def own_data(run: Run, data_dir: str | None, progress: Progress) -> Dataset:
     recipe = run.recipe
+    if not run.card.data_hash:
+        raise UserError(
+            f"{run.path} was imported without data. Name some with --dataset: a path, or msr "
+            "for simulated signals."
+        )
     data = open_dataset(recipe.dataset, replace(recipe, data_dir=data_dir), progress)
-    if data.hash != run.card.data_hash:
+    if data.hash != run.card.data_hash and not run.card.imported:
         raise UserError(
             f"{recipe.dataset} has changed since {run.path} was trained, so its test split may "
             "hold training frames. To use it all the same, name it with --dataset."

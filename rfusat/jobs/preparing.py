@@ -19,8 +19,9 @@ from rfusat.jobs.datasets import locate
 from rfusat.jobs.opening import IN_MEMORY, Data
 from rfusat.jobs.trial import fitted
 from rfusat.models.classifier import Classifier
+from rfusat.runs.card import Card
 from rfusat.runs.domain import augmentation_for, domain_of
-from rfusat.runs.folder import Card, Run, new_model, slug
+from rfusat.runs.folder import Run, new_model, slug
 from rfusat.runs.recipe import Recipe
 from rfusat.runs.tensors import load_tensors, load_weights
 from rfusat.training.course import Course

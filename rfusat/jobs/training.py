@@ -22,8 +22,9 @@ from rfusat.jobs.saving import save_results
 from rfusat.jobs.trial import Trial, fitted
 from rfusat.models.catalogue import describe, is_factory
 from rfusat.progress import Progress, silent
+from rfusat.runs.card import Card
 from rfusat.runs.domain import domain_of, symmetries_of
-from rfusat.runs.folder import Card, Run
+from rfusat.runs.folder import Run
 from rfusat.runs.recipe import Machine
 from rfusat.runs.resolving import Draft, given
 from rfusat.runs.results import Caveats

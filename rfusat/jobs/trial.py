@@ -18,8 +18,10 @@ from rfusat.data.sources.request import Selection
 from rfusat.data.splitting import SPLITS
 from rfusat.errors import UserError
 from rfusat.evaluation.accuracy import Evaluation, measure
+from rfusat.evaluation.diagnosis import diagnose
 from rfusat.jobs.exposure import stored_marks, unseen
-from rfusat.jobs.opening import Data, open_dataset, own_data
+from rfusat.jobs.opening import Data, cut_for, open_dataset, own_data
+from rfusat.models.adapter import JUDGED_SAMPLES, adapted
 from rfusat.models.catalogue import build_model, is_factory
 from rfusat.progress import Progress
 from rfusat.runs.domain import ThreatChoice, domain_of
@@ -81,8 +83,9 @@ def open_trial(
 ) -> Trial:
     weights = run.weights_digest if run else None  # before loading, in case training goes on
     if run:
-        model, classes = load_model(run, model), list(run.card.classes)
-        data = _data_for(run, dataset, choice, progress)
+        model = load_model(run, model)
+        data = cut_for(run.card, data_for(run, dataset, choice, progress))
+        classes = run.card.classes_for(data)
     elif model is None or dataset is None or (isinstance(model, str) and not is_factory(model)):
         raise UserError("Give a run, or a trained --model package.module:factory and a --dataset.")
     else:
@@ -95,7 +98,7 @@ def open_trial(
     caveats = Caveats(left_out, list(_differences(run, data, choice)) if run else [])
     is_held_out = choice.split in ("validation", "test")
     marks = None
-    if run and (dataset is not None or run.recipe.init or not is_held_out):
+    if run and (dataset is not None or run.recipe.init or run.card.imported or not is_held_out):
         marks = stored_marks(run)
         if marks is None:
             caveats.notes.append(
@@ -107,19 +110,27 @@ def open_trial(
     frames = frames.sample(choice.frames) if choice.frames else frames
     if marks is not None and not is_held_out:
         caveats.trained_on = int(shares_samples(frames, marks).sum())
-    network = fitted(model.to(device), frames, classes)
+    sample, model = frames.sample(JUDGED_SAMPLES), model.to(device)
+    if not run:  # a run's model is fed as it was in training, or as its import found
+        model = adapted(model, sample.x, len(classes), sample.y)
+    network = fitted(model, frames, classes)
+    caveats.notes += diagnose(network.model, sample.x, sample.y, classes)
     return Trial(network, classes, data, choice.split, frames, progress, ALONE, weights, caveats)
 
 
 def fitted(model: nn.Module, frames: Split, classes: Sequence[str]) -> Network:
     """Refuse a model that does not give one logit per class for these frames."""
-    network = probe(model, frames.x[:: len(frames) // 8 + 1])
+    x = frames.x[:: len(frames) // 8 + 1]
+    network = probe(adapted(model, x, len(classes)), x)
     if network.classes != len(classes):
-        raise UserError(f"The model must return one tensor of logits, [samples, {len(classes)}].")
+        raise UserError(
+            f"The model must return one tensor of logits, [samples, {len(classes)}], and has "
+            f"{network.classes} classes."
+        )
     return network
 
 
-def _data_for(run: Run, dataset: Data | None, choice: Choice, progress: Progress) -> Dataset:
+def data_for(run: Run, dataset: Data | None, choice: Choice, progress: Progress) -> Dataset:
     if dataset is None:
         data = own_data(run, choice.data_dir, progress)
         changed = {k: v for k, v in vars(choice).items() if v != getattr(run.recipe, k, v)}
@@ -133,15 +144,18 @@ def _data_for(run: Run, dataset: Data | None, choice: Choice, progress: Progress
 
 def _differences(run: Run, data: Dataset, choice: Choice) -> Iterator[str]:
     """How this trial differs from the run's training in ways that the user may not have meant."""
+    made = "imported with data" if run.card.imported else "trained"
     for name, unit in ("samples_per_symbol", "samples per symbol"), ("sample_rate", "Hz"):
         trained, present = getattr(run.card, name), getattr(data, name)
         if trained and present:
             if not math.isclose(trained, present, rel_tol=0.01):
                 yield (
-                    f"The model was trained at {trained:,.10g} {unit}, and these data have "
+                    f"The model was {made} at {trained:,.10g} {unit}, and these data have "
                     f"{present:,.10g}. They were not resampled, which may cost accuracy."
                 )
             break  # at equal samples per symbol, the rate does not show
+    if run.card.imported:
+        return
     if choice.norm is None and choice.attacker == run.recipe.attacker == "white-box":
         before, now = (Threat(**chosen.budgets()).norm for chosen in (run.recipe, choice))
         if before != now:

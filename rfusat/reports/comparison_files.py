@@ -11,6 +11,7 @@ from rfusat.reports.comparison_tables import (
     Comparison,
     comparison_warnings,
     detail_tables,
+    has_rows,
     main_tables,
 )
 from rfusat.reports.latex import latex_document
@@ -29,8 +30,8 @@ def write_comparison(document: Comparison, folder: Path, title: str) -> None:
         (folder / name).unlink(missing_ok=True)
     for name, rows in _sheets(document).items():
         write_file(folder / name, markup.csv_text(rows))
-    has_snr = bool(document["configurations"][0]["by_snr"])
-    plots = [folder / f"{name}.png" for name in PLOTS if has_snr or name != "snr"]
+    possible = {"snr": has_rows(document, "by_snr"), "epochs": has_rows(document, "history")}
+    plots = [folder / f"{name}.png" for name in PLOTS if possible.get(name, True)]
     for plot in plots:
         for path in plot, plot.with_suffix(".pdf"):
             PLOTS[plot.stem](document, path)

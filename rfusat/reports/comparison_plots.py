@@ -61,7 +61,7 @@ def _curves(document: Comparison, drawing: Figure, by: str, x_label: str, attack
             x = [row[by] for row in rows]
             mean = np.array([row[measure]["mean"] for row in rows])
             half = np.array([row[measure]["interval"] or 0 for row in rows])
-            every = ceil(len(x) / _MAX_MARKED_POINTS)
+            every = ceil(len(x) / _MAX_MARKED_POINTS) or 1
             axes.plot(x, mean, markersize=3, markevery=every, linewidth=1.2, **style)
             low, high = (mean - half).clip(0, 1), (mean + half).clip(0, 1)
             axes.fill_between(x, low, high, color=style["color"], alpha=0.12, linewidth=0)

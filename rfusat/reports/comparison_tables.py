@@ -31,16 +31,20 @@ def main_tables(document: Comparison) -> list[Table]:
     if other := document["other_norm"]:
         accuracies["other_norm"] = label(other)
     further = {title: title for title in document["evaluations"]}
-    found = [
-        _means(document, f"{caption(document)} {_MEANS}", accuracies),
-        _means(document, _validation_title(document), _VALIDATION),
-    ]
+    found = [_means(document, f"{caption(document)} {_MEANS}", accuracies)]
+    if has_rows(document, "history"):
+        found.append(_means(document, _validation_title(document), _VALIDATION))
     if further:
         found.append(_means(document, f"Accuracy in further evaluations. {_MEANS}", further))
     names = accuracies | _VALIDATION | further
     for measure, tests in groupby(document["tests"], itemgetter("measure")):
         found.append(_tests(list(tests), names[measure]))
     return found
+
+
+def has_rows(document: Comparison, key: str) -> bool:
+    """Images have no `by_snr`, and imported runs no `history`."""
+    return any(row[key] for row in document["configurations"])
 
 
 def detail_tables(document: Comparison) -> list[Table]:
@@ -79,7 +83,8 @@ def _validation_title(document: Comparison) -> str:
         "Validation accuracy, robust under PGD-20 at the training threat. Best is the best epoch, "
         f"Final the mean of the last {FINAL_EPOCHS}, and Δ = Final − Best. {_MEANS}"
     )
-    if any("delta_stab" not in row["measures"] for row in document["configurations"]):
+    trained = [row for row in document["configurations"] if row["history"]]
+    if any("delta_stab" not in row["measures"] for row in trained):
         title += " Short runs have no Final or Δ_stab, which would measure only their schedule."
     return title
 

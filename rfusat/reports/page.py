@@ -3,19 +3,36 @@
 from pathlib import Path
 
 from rfusat.files import write_file
+from rfusat.models.layouts import spelled
 from rfusat.reports.markup import html_image, html_page, html_table, html_warning, tag
 from rfusat.reports.plots import PLOTS
 from rfusat.reports.summary import audit_table, tables, warnings
 from rfusat.reports.tables import percent
+from rfusat.runs.card import Card
 from rfusat.runs.folder import Run, read_json
 
 
 def write_report(run: Run) -> None:
-    parts = list(map(_evaluation, run.saved_evaluations()))
+    parts = [tag("p", import_summary(run.card))] if run.card.imported else []
+    parts += map(_evaluation, run.saved_evaluations())
     if audit := run.saved_audit():
         parts += tag("h2", "Audit"), tag("p", audit["verdict"]), html_table(audit_table(audit))
+        parts += map(html_warning, audit.get("notes", []))
     parts += tag("h2", "Settings"), tag("pre", run.config.read_text(encoding="utf-8-sig"))
     write_file(run.path / "report.html", html_page(run.path.resolve().name, parts))
+
+
+def import_summary(card: Card) -> str:
+    size = " × ".join(map(str, card.shape))
+    if len(card.shape) == 2:
+        size = "any length" if card.any_length else f"{card.shape[1]:,} samples"
+    scale = f", each brought to an RMS of {card.scale:g}" if card.scale else ""
+    output = f" Its output {card.output!r} is read." if card.output else ""
+    return (
+        f"Imported from {card.origin}. It is given frames of {size} as "
+        f"{spelled(card.wiring.layout, len(card.shape))}{scale}.{output} "
+        f"Classes: {', '.join(card.classes)}."
+    )
 
 
 def _evaluation(folder: Path) -> str:

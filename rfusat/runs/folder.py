@@ -8,25 +8,26 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import tomli_w
 import torch
 from torch import Tensor, nn
 
-from rfusat.data.dataset import Dataset
 from rfusat.data.sources.catalogue import NAMED
 from rfusat.data.sources.request import Selection
 from rfusat.errors import UserError
 from rfusat.files import write_file
-from rfusat.limits import MAX_CLASSES, MAX_FRAME_LENGTH
+from rfusat.models.adapter import Adapter, adapted, own_names
 from rfusat.models.catalogue import build_model, is_factory
-from rfusat.runs.recipe import FORMAT_VERSION, Recipe, needs_model, read_recipe
+from rfusat.models.modes import in_eval_mode
+from rfusat.runs.card import Card
+from rfusat.runs.consent import allowed_content, is_allowed
+from rfusat.runs.model_files import FORMATS, Format
+from rfusat.runs.recipe import Recipe, needs_model, read_recipe
 from rfusat.runs.tensors import load_tensors, load_weights, save_tensors
-from rfusat.settings import Settings, setting
 from rfusat.signals.symmetries import SYMMETRIES, UNMIRRORED
 
 # These may change on resuming. The data are compared by their hash, not by their description.
@@ -35,32 +36,6 @@ INCIDENTAL = ("dataset", "data_dir", *Selection.names(), "device", "compile")
 _RESULTS = ("results.json", "frames.csv", "snr.png", "classes.png", "confusion.png")
 _EVALUATION = (*_RESULTS, "budget.png", "heat-map.png", "ladder.png", "spectrum.png")
 _TRAINING = (*_RESULTS, "history.csv", "history.png", "audit.json", "report.html")
-
-
-@dataclass(frozen=True)
-class Card(Settings):
-    """What a run was trained on: the `[run]` table of its config.toml."""
-
-    classes: tuple[str, ...] = setting(())
-    shape: tuple[int, ...] = setting((), low=1, high=MAX_FRAME_LENGTH)
-    source: str = setting("arrays")
-    data_hash: str = setting("")
-    sample_rate: float | None = setting(None, low=0)
-    samples_per_symbol: float | None = setting(None, low=0)
-    symmetries: tuple[str, ...] = setting((), choices=SYMMETRIES)  # that augmentation may use
-    format_version: int = setting(FORMAT_VERSION)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not 2 <= len(self.classes) <= MAX_CLASSES:
-            raise UserError(
-                f"A classifier needs 2 to {MAX_CLASSES} classes, not {len(self.classes)}."
-            )
-
-    @classmethod
-    def of(cls, data: Dataset) -> Self:
-        rates = data.sample_rate, data.samples_per_symbol
-        return cls(tuple(data.classes), data.shape, data.source, data.hash, *rates)
 
 
 class Run(os.PathLike[str]):
@@ -90,6 +65,18 @@ class Run(os.PathLike[str]):
         # The first release chose the symmetries by the dataset's name, and did not store them.
         by_name = SYMMETRIES if stored.get("source") in (*NAMED, "radioml") else UNMIRRORED
         return Card.from_mapping({"symmetries": by_name} | stored)
+
+    @property
+    def format(self) -> Format | None:
+        """That of the model's file, if it was imported as one."""
+        return FORMATS.get(self.card.imported or "")
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether the user must name the model's code before it is run."""
+        if kind := self.format:
+            return not is_allowed(kind, (self.path / kind.file).read_bytes())
+        return is_factory(self.recipe.model)
 
     @property
     def results(self) -> dict[str, Any]:
@@ -126,7 +113,7 @@ class Run(os.PathLike[str]):
 
     def publish(self, weights: Mapping[str, Tensor], history: Sequence[Mapping[str, Any]]) -> None:
         (self.path / "report.html").unlink(missing_ok=True)  # it is of the weights before
-        save_tensors(self.weights, weights)
+        save_tensors(self.weights, own_names(weights))
         rows = [list(history[0]), *(list(row.values()) for row in history)]
         write_file(self.path / "history.csv", "".join(f"{','.join(map(str, r))}\n" for r in rows))
 
@@ -142,7 +129,13 @@ class Run(os.PathLike[str]):
             self._clear()
         self.write_config(recipe, card)
 
-    def check_writable(self, resume: bool, overwrite: bool) -> None:
+    def adopt(self, staged: "Run") -> None:
+        """Replace the run by a finished one on the same disk."""
+        self._clear()
+        for path in sorted(staged.path.iterdir(), key=staged.config.__eq__):  # the config last
+            path.replace(self.path / path.name)
+
+    def check_writable(self, resume: bool, overwrite: bool, resumable: bool = True) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file. Give a folder as --out.")
         is_taken = any(self.path.glob("[!.]*"))
@@ -151,9 +144,10 @@ class Run(os.PathLike[str]):
                 f"{self.path} holds other files and is not a run. Choose another --out."
             )
         if is_taken and not (resume or overwrite):
+            resuming = "--resume to continue it or " if resumable else ""
             raise UserError(
-                f"{self.path} is a run already. Add --resume to continue it or --overwrite to "
-                "replace it, or choose another --out."
+                f"{self.path} is a run already. Add {resuming}--overwrite to replace it, or "
+                "choose another --out."
             )
         if resume and self.weights.is_file() and not self.checkpoint.is_file():
             raise UserError(
@@ -200,6 +194,9 @@ class Run(os.PathLike[str]):
                     (folder / name).unlink(missing_ok=True)
                 with suppress(OSError):  # it holds the user's files
                     folder.rmdir()
+        with suppress(UserError):  # a new run, or a damaged one, has imported no file
+            if kind := Run(self.path).format:
+                (self.path / kind.file).unlink(missing_ok=True)
         for path in self.checkpoint, self.weights, self.marks, *map(self.path.joinpath, _TRAINING):
             path.unlink(missing_ok=True)
 
@@ -232,25 +229,45 @@ def new_model(recipe: Recipe, card: Card, scale: float = 1.0, name: str | None =
     return build_model(name or recipe.model, card.shape, card.classes, scale=scale, **options)
 
 
+def noise(shape: Sequence[int]) -> Tensor:
+    """A few samples on which to try a model where there are no data."""
+    return torch.randn(8, *shape, generator=torch.Generator().manual_seed(0))
+
+
 def load_model(run: str | os.PathLike[str], model: str | nn.Module | None = None) -> nn.Module:
     """The run's best model, on the CPU in eval mode: raw input -> logits, with `.classes`.
 
     A run made with your own model needs `model`: its `package.module:factory`, or an instance,
-    which is copied and keeps its own weights.
+    which is copied and keeps its own weights. A file that can run code, if it was imported on
+    another computer, needs its path as `model`.
     """
     folder = Run(run)
-    if is_factory(folder.recipe.model) and model is None:
-        raise needs_model(folder.recipe.model)
-    if not folder.weights.is_file():
-        raise UserError(
-            f"{folder.path} has not finished an epoch. Continue it with train --resume."
-        )
-    weights, _ = load_tensors(folder.weights)
+    card = folder.card
+    if kind := folder.format:
+        content = allowed_content(kind, folder.path / kind.file, model)
+        opened = kind.open(content, folder.path / kind.file)
+        opened.batch = card.batch
+        model = opened
+    else:
+        model = _rebuilt(folder, model)
+    if card.imported:
+        model = Adapter(model, card.wiring)
+    else:
+        model = adapted(model, noise(card.shape), len(card.classes))
+    vars(model)["classes"] = list(card.classes)
+    return in_eval_mode(model)
+
+
+def _rebuilt(run: Run, model: str | nn.Module | None) -> nn.Module:
+    if run.needs_model and model is None:
+        raise needs_model(run.recipe.model)
+    if not run.weights.is_file():
+        raise UserError(f"{run.path} has not finished an epoch. Continue it with train --resume.")
+    weights, _ = load_tensors(run.weights)
     if isinstance(model, nn.Module):
         model = copy.deepcopy(model)
     else:
         with torch.random.fork_rng([]):  # initialising draws from the caller's generator
-            model = new_model(folder.recipe, folder.card, name=model)
-    load_weights(model, weights, folder.weights)
-    vars(model)["classes"] = list(folder.card.classes)
-    return model.eval()
+            model = new_model(run.recipe, run.card, name=model)
+    load_weights(model, weights, run.weights)
+    return model

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from rfusat.data.dataset import Dataset
 from rfusat.data.sources.request import Selection
+from rfusat.errors import UserError
 from rfusat.models.catalogue import default_normalization, is_factory
 from rfusat.runs.domain import ThreatChoice, domain_of
 from rfusat.runs.folder import Run
@@ -38,7 +39,11 @@ class Draft:
         stored = override(*(read_recipe(Path(file))[0] for file in files if file is not None))
         values = override(stored, flags)
         if (init := Recipe.from_mapping(values).init) and not resumed:
-            parent = Run(init).recipe.to_mapping()
+            if (origin := Run(init)).format or origin.card.scale:
+                raise UserError(
+                    f"{init} cannot be fine-tuned. Import its factory instead, without --scale."
+                )
+            parent = origin.recipe.to_mapping()
             values = {key: parent[key] for key in _ARCHITECTURE if key in parent} | values
         if is_factory(model := str(values.get("model"))) and "model" not in flags:
             raise needs_model(model)  # a file alone never names code to run

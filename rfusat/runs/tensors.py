@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from rfusat.errors import UserError
 from rfusat.files import write_file
 
+_STATE_KEYS = "state_dict", "model_state_dict", "model_state", "model", "net"
+
 
 def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Separate, plain copies on the host."""
@@ -41,6 +43,42 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
             return {name: file.get_tensor(name) for name in file.keys()}, notes  # noqa: SIM118
     except (SafetensorError, ValueError, RuntimeError) as error:
         raise UserError(f"{path} is damaged or incomplete: {error}") from error
+
+
+def read_state_dict(path: Path) -> dict[str, Tensor]:
+    """The weights in a safetensors file or a checkpoint of torch.save, which may run no code."""
+    if not path.is_file():
+        raise UserError(f"There is no file {path}. Give the model's weights as --weights.")
+    try:
+        is_safetensors = path.suffix == ".safetensors"
+        state = (
+            load_tensors(path)[0] if is_safetensors else torch.load(path, "cpu", weights_only=True)
+        )
+    except UserError:
+        raise
+    except Exception as error:  # a damaged pickle raises any type
+        raise UserError(
+            f"{path} is damaged, or holds Python objects, which could run code. Save only the "
+            "weights, with torch.save(model.state_dict(), FILE) or as safetensors."
+        ) from error
+    if isinstance(state, Mapping):
+        state = next(
+            (state[key] for key in _STATE_KEYS if isinstance(state.get(key), Mapping)), state
+        )
+    if not (isinstance(state, Mapping) and all(map(torch.is_tensor, state.values()))):
+        raise UserError(f"{path} has no state_dict, at its top or under {', '.join(_STATE_KEYS)}.")
+    return dict(state)
+
+
+def without_wrappers(state: Mapping[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    """Without the prefixes that DataParallel, torch.compile or a trainer gave to every name."""
+    own = model.state_dict().keys()
+    while state and state.keys() != own:
+        prefixes = {str(name).partition(".")[0] for name in state}
+        if len(prefixes) > 1 or not prefixes <= {"module", "_orig_mod", "model"}:
+            break
+        state = {name.partition(".")[2]: tensor for name, tensor in state.items()}
+    return dict(state)
 
 
 def load_weights(model: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:

@@ -34,23 +34,30 @@ class Measured:
     evaluations: dict[str, Results]
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        """From a run's folder, or from that of one of its evaluations."""
+    def read(cls, folder: Path, like: Mapping[str, str] | None = None) -> Self:
+        """From a run's folder, or from that of one of its evaluations. Of an imported run, the
+        latest evaluation is read, under the conditions `like` if there is one."""
         above = Run(folder.parent.parent)
         run = (
             above if folder.parent == above.evaluations and above.config.is_file() else Run(folder)
         )
         seed = run.recipe.seed
-        for place in run.path, folder:
+        # Of two evaluations under the same conditions, the later one counts.
+        others = sorted(run.saved_evaluations(), key=lambda path: path.stat().st_mtime)
+        if run.card.imported and folder == run.path:
+            if not others:
+                raise UserError(f"{folder} has no results yet. Measure it with rfusat evaluate.")
+            alike = [p for p in others if _conditions(read_json(p / "results.json")) == like]
+            folder = (alike or others)[-1]
+        for place in [folder] if run.card.imported else [run.path, folder]:
             if not (place / "results.json").is_file():
                 raise UserError(f"{place} has no results. Finish the run with train --resume.")
-        trained, results = run.results, read_json(folder / "results.json")
+        trained = None if run.card.imported else run.results
+        results = read_json(folder / "results.json")
         if results.get("weights", run.weights_digest) != run.weights_digest:
             raise UserError(
                 f"{folder} is of weights that {run.path} no longer has. Evaluate again."
             )
-        # Of two evaluations under the same conditions, the later one counts.
-        others = sorted(run.saved_evaluations(), key=lambda path: path.stat().st_mtime)
         documents = [read_json(path / "results.json") for path in others if path != run.path]
         try:
             conditions = _conditions(results)
@@ -59,7 +66,7 @@ class Measured:
                 for document in documents
                 if (found := _conditions(document)) != conditions
             }
-            values, history = _values(results, trained), trained["history"]
+            values, history = _values(results, trained), trained["history"] if trained else []
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise UserError(f"A results.json in {run.path} is damaged: {error!r}.") from error
         return cls(folder, run, seed, results, conditions, history, values, evaluations)
@@ -121,10 +128,12 @@ def _check_comparable(runs: Sequence[Measured]) -> None:
                 )
 
 
-def _values(results: Results, trained: Results) -> dict[str, float]:
-    history = trained["history"]
+def _values(results: Results, trained: Results | None) -> dict[str, float]:
     values = {key: results[key] for key in ACCURACIES}
     values |= {key: results[key]["robust"] for key in ("pgd", "other_norm") if results.get(key)}
+    if trained is None:
+        return values
+    history = trained["history"]
     values |= {f"best_{key}": history[trained["best_epoch"] - 1][key] for key in ACCURACIES}
     if stability := trained["stability"]:
         values |= {f"final_{key}": stability["final"][key] for key in ACCURACIES}
@@ -162,7 +171,7 @@ def _summary(configuration: Configuration, evaluations: Mapping[str, str]) -> di
             {"folder": str(run.folder), "seed": run.seed, "values": own}
             for run, own in zip(runs, values, strict=True)
         ],
-        "collapsed": sum(bool(run.run.results.get("collapse")) for run in runs),
+        "collapsed": sum(bool(run.history and run.run.results.get("collapse")) for run in runs),
         "measures": {key: _estimate([own[key] for own in values]) for key in common},
         "history": _curve([run.history for run in runs], "epoch"),
     } | {key: _curve([run.results[key] for run in runs], by) for key, by in _GROUPINGS.items()}

@@ -15,7 +15,8 @@ from rfusat.compute.replay import WARM_UPS
 from rfusat.compute.samples import each_column
 from rfusat.data.dataset import Dataset
 from rfusat.jobs.preparing import course_for
-from rfusat.runs.folder import Card, Run
+from rfusat.runs.card import Card
+from rfusat.runs.folder import Run
 from rfusat.runs.recipe import Recipe
 from rfusat.studies.job import Job
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rfusat.errors import UserError, unknown
+from rfusat.jobs.saving import check_free
 from rfusat.reports.comparison_files import FILES, write_comparison
 from rfusat.runs.folder import INCIDENTAL
 from rfusat.studies.comparison import Configuration, Measured, comparison
@@ -29,8 +30,8 @@ def compare(
     if not folders:
         raise UserError("Give at least one run to compare.")
     if out is not None:
-        _check_free(Path(out), overwrite)
-    groups = _by_name(_by_configuration([Measured.read(folder) for folder in folders]))
+        check_free(Path(out), FILES, overwrite)
+    groups = _by_name(_by_configuration(_read(list(folders))))
     reference = _find_baseline(baseline, groups)
     document = comparison(
         [
@@ -43,14 +44,11 @@ def compare(
     return document
 
 
-def _check_free(out: Path, overwrite: bool) -> None:
-    if out.exists() and not out.is_dir():
-        raise UserError(f"{out} is a file. Give a folder as --out.")
-    if not overwrite and (taken := [name for name in FILES if (out / name).exists()]):
-        raise UserError(
-            f"{out} holds {', '.join(taken)} already. Add --overwrite to replace them, "
-            "or choose another --out."
-        )
+def _read(folders: Sequence[Path]) -> list[Measured]:
+    """An imported run has only evaluations. That one counts which is most like the others'."""
+    runs = [Measured.read(folder) for folder in folders]
+    definite = [run for run, folder in zip(runs, folders, strict=True) if run.folder == folder]
+    return [Measured.read(folder, (definite or runs)[0].conditions) for folder in folders]
 
 
 def _by_configuration(runs: Sequence[Measured]) -> list[list[Measured]]:

@@ -16,8 +16,9 @@ from rfusat.jobs.opening import open_dataset
 from rfusat.jobs.preparing import as_applied, starting_model
 from rfusat.models.catalogue import is_factory
 from rfusat.progress import Progress
+from rfusat.runs.card import Card
 from rfusat.runs.domain import domain_of
-from rfusat.runs.folder import Card, Run, slug
+from rfusat.runs.folder import Run, slug
 from rfusat.runs.recipe import Recipe
 from rfusat.runs.resolving import Draft, inherited
 from rfusat.settings import convert

@@ -119,4 +119,5 @@ def test_an_attacker_on_the_air_uses_the_rates_of_the_data(quick, tmp_path):
     assert (on_air["threat"]["sample_rate"], on_air["threat"]["samples_per_symbol"]) == (2e6, 2)
     assert limited["threat"]["band"] == pytest.approx(1.35 / 2, abs=0.01)
     assert "trained at 8 samples per symbol, and these data have 2" in limited["notes"][0]
-    assert rfusat.evaluate_run(run, dataset=slow, attack="fgsm")["notes"] == []
+    notes = rfusat.evaluate_run(run, dataset=slow, attack="fgsm")["notes"]
+    assert not any("resampled" in note for note in notes)
