@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -54,5 +55,7 @@ class LazyGroup(click.Group):
 @click.version_option(__version__, prog_name="rfusat")
 def main() -> None:
     """Train and prove robust modulation classifiers."""
+    # PyTorch warns of its own internals whenever a torch.export module is copied.
+    warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
     # Unwind on a polite kill, so that no scratch file stays behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -48,7 +48,7 @@ def diagnose(
     majority = int(y.bincount().max()) / len(y)
     chance = majority if majority < 1 else 1 / count
     is_chance = binom.sf(int(right.sum()) - 1, len(y), chance) > _SIGNIFICANCE
-    causes = []
+    advice = None
     if majority < 1 and (thorough or is_chance or _share(right) < chance + _POOR * (1 - chance)):
         marks = [
             (right_in_best_order(change.predicted, y, count), change)
@@ -57,15 +57,19 @@ def diagnose(
         best, change = max(marks, key=lambda pair: int(pair[0].sum()))
         rivals = [right, right_in_best_order(predicted, y, count), y == y.mode().values]
         if all(is_clearly_better(best, rival) for rival in rivals):
-            predicted = change.predicted
-            causes.append(f"{change.advice}, it scores {_share(predicted == y):.1%}.")
+            advice, predicted = change
     order = best_order(predicted, y, count)
     flag = f"--classes {shlex.quote(','.join(names[index] for index in order))}"
     score, reordered = _share(order[predicted] == y), right_in_best_order(predicted, y, count)
     rivals = [predicted == y, *([y == y.mode().values] if majority < 1 else [])]
     if all(is_clearly_better(reordered, rival) for rival in rivals):
-        lead = "The class order is likely wrong" + (" too" if causes else "")
-        causes.append(f"{lead}: imported with {flag} it scores {score:.1%}.")
+        causes = [f"{advice}, it scores {score:.1%} in the class order below."] if advice else []
+        causes.append(
+            f"The class order is likely wrong: imported with {flag} it scores {score:.1%}. "
+            "Check the places of any classes that the model confuses."
+        )
+    else:
+        causes = [f"{advice}, it scores {_share(predicted == y):.1%}."] if advice else []
     if not is_chance:
         return causes
     finding = (

@@ -273,3 +273,31 @@ def test_transfer_between_equal_and_other_models(cli, finished, tones_file, tmp_
     mixed = rfusat.Dataset(data.classes, data.train, data.validation, data.split("all"))
     found = rfusat.transfer(["=twin", "own"], dataset=mixed)
     assert found["frames"] == len(data.validation) + len(data.test)
+
+
+def time_first():
+    """A user's factory of a trained model, which runs on our layout too."""
+    model = Wrapped(trained()[0], lambda x: x.reshape(-1, 32, 2).mT, lambda z: (z, z.sum(1)))
+    model.classes = NAMES
+    return model
+
+
+def test_a_factory_without_a_run_is_fed_the_layout_that_scores(tones_file):
+    options = {"dataset": tones_file, "attack": "pgd"}
+    plain = Wrapped(trained()[0])
+    plain.classes = NAMES
+    found = rfusat.evaluate_run(model="tests.jobs.test_import:time_first", **options)
+    expected = rfusat.evaluate_run(model=plain, **options)
+    assert (found["natural"], found["robust"]) == (expected["natural"], expected["robust"])
+    assert found["natural"] > 0.8
+
+
+def test_images_and_a_trace_that_fixed_its_batch(tmp_path):
+    weight, x = torch.randn(90, 4, generator=generator()), torch.rand(5, 3, 6, 5)
+    run = rfusat.import_model(
+        linear_onnx(tmp_path / "m.onnx", weight, [2, 6, 5, 3]), tmp_path / "i"
+    )
+    torch.testing.assert_close(rfusat.load_model(run)(x), x.permute(0, 2, 3, 1).flatten(1) @ weight)
+    model = Wrapped(nn.Linear(64, 3), lambda x: x.reshape(1, 64))
+    torch.jit.trace(model, X[:1]).save(tmp_path / "m.pt")
+    same_logits(rfusat.import_model(tmp_path / "m.pt", tmp_path / "t"), model.model(X.flatten(1)))
