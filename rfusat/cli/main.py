@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -15,9 +16,11 @@ COMMANDS = {
     "simulate": "Generate the MSR dataset.",
     "inspect": "Describe a dataset and draw its gallery.",
     "train": "Train a robust classifier and evaluate it.",
+    "import": "Make a run of a model that was trained elsewhere.",
     "evaluate": "Measure a run's accuracy under attack.",
     "audit": "Check a run for masked gradients.",
     "compare": "Compare runs, with intervals and tests over seeds.",
+    "transfer": "Measure how attacks made on each run fare against the others.",
     "study": "Train a grid of configurations and compare them.",
     "export": "Write a run as ONNX, with a GNU Radio flowgraph.",
     "classify": "Label the signals in a recording.",
@@ -52,5 +55,7 @@ class LazyGroup(click.Group):
 @click.version_option(__version__, prog_name="rfusat")
 def main() -> None:
     """Train and prove robust modulation classifiers."""
+    # PyTorch warns of its own internals whenever a torch.export module is copied.
+    warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
     # Unwind on a polite kill, so that no scratch file stays behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
