@@ -14,6 +14,7 @@ from rfusat.attacks.pgd import STEP_SIZE, STEPS
 from rfusat.attacks.search import Search, decide
 from rfusat.compute.samples import pick
 from rfusat.errors import UserError
+from rfusat.models.adapter import adapted
 from rfusat.progress import Progress, silent
 from rfusat.subjects.network import Network, probe
 from rfusat.subjects.probing import subject_for
@@ -113,8 +114,7 @@ class Encounter:
 def suited(network: Network, block: Any, threat: Threat, seed: int = 0) -> Subject:
     """`network` with a direction that works under `threat`, on samples like those of `block`."""
     x = network.placed(block.x)
-    ball = threat.ball(x, threat.radius(x, block.snr))
-    return subject_for(network, x, ball.radius.flatten() * ball.reach(x), seed)
+    return subject_for(network, x, threat.longest(x, block.snr), seed)
 
 
 def meet(
@@ -122,7 +122,8 @@ def meet(
 ) -> Encounter:
     """An encounter of a caller's own model and samples, which are checked first."""
     block = checked_block(x, y, snr)
-    return Encounter(suited(probe(model, block.x), block, threat, seed), block)
+    network = probe(adapted(model, block.x, y=block.y), block.x)
+    return Encounter(suited(network, block, threat, seed), block)
 
 
 @torch.inference_mode(False)

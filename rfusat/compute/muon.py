@@ -19,15 +19,21 @@ _QUINTIC, _ROUNDS = (3.4445, -4.775, 2.0315), 5
 _NEGLIGIBLE = 1e-8  # of a matrix's norm
 
 
+def can_fuse(parameters: list[nn.Parameter]) -> bool:
+    return not any(parameter.is_complex() for parameter in parameters)
+
+
 def with_muon(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
     """Muon on the hidden layers' weights; AdamW on the first and last layers and the rest."""
     layers = [layer for layer in model.modules() if isinstance(layer, _LAYERS)]
-    inner = {layer.weight for layer in layers[1:-1]}
+    inner = {layer.weight for layer in layers[1:-1] if not layer.weight.is_complex()}
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizers: list[torch.optim.Optimizer] = []
     if others := [parameter for parameter in trainable if parameter not in inner]:
         slower = rate * ADAM_SHARE_OF_RATE
-        optimizers.append(torch.optim.AdamW(others, slower, weight_decay=decay, fused=True))
+        optimizers.append(
+            torch.optim.AdamW(others, slower, weight_decay=decay, fused=can_fuse(others))
+        )
     if hidden := [parameter for parameter in trainable if parameter in inner]:
         optimizers.append(Muon(hidden, rate, decay))
     return optimizers

@@ -1,6 +1,7 @@
 """Natural and robust accuracy: overall, by SNR and by class."""
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,8 +11,11 @@ from torch import Tensor, nn
 
 from rfusat.attacks.catalogue import Attack
 from rfusat.attacks.encounter import Encounter, meet
+from rfusat.attacks.inputs import checked_block
 from rfusat.compute.ranks import ALONE, Ranks
 from rfusat.compute.samples import each_column, pick
+from rfusat.evaluation.diagnosis import diagnose
+from rfusat.models.adapter import adapted
 from rfusat.progress import Progress, silent
 from rfusat.subjects.subject import Subject
 from rfusat.threats.threat import Threat
@@ -127,7 +131,12 @@ def evaluate(
 ) -> Evaluation:
     """Attack `model` on every sample of `x`. `options` are those of `attack`."""
     how, threat = Attack.from_mapping({"method": method, **options}), threat or Threat()
-    return _evaluation(meet(model, x, y, threat, snr, how.seed), threat, how, None, progress)
+    block = checked_block(x, y, snr)
+    model = adapted(model, block.x, y=block.y)
+    encounter = meet(model, block.x, block.y, threat, block.snr, how.seed)
+    for note in diagnose(model, block.x, block.y):
+        warnings.warn(note, stacklevel=3)
+    return _evaluation(encounter, threat, how, None, progress)
 
 
 def measure(

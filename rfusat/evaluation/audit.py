@@ -1,5 +1,6 @@
 """Signs that a model hides its gradients instead of being robust (Athalye et al., 2018)."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -36,6 +37,7 @@ class Audit:
     frames: int
     natural: float
     checks: list[Check]
+    notes: Sequence[str] = ()
 
     @property
     def passed(self) -> bool:
@@ -61,6 +63,7 @@ class Audit:
             "frames": self.frames,
             "natural": self.natural,
             "checks": [asdict(check) for check in self.checks],
+            "notes": list(self.notes),
         }
 
 

@@ -33,7 +33,7 @@ def diagnose(
 ) -> list[str]:
     """Notes for a model that is no better than chance on these samples, or that does far better
     in another class order. Other inputs are tried on a poor model, or on any if `thorough`."""
-    from scipy.stats import binom  # most commands need no SciPy
+    from scipy.special import bdtrc  # most commands need no SciPy
 
     if len(y) < _LEAST_FRAMES:
         return []
@@ -47,7 +47,7 @@ def diagnose(
     names, right = names or list(map(str, range(count))), predicted == y
     majority = int(y.bincount().max()) / len(y)
     chance = majority if majority < 1 else 1 / count
-    is_chance = binom.sf(int(right.sum()) - 1, len(y), chance) > _SIGNIFICANCE
+    is_chance = bdtrc(int(right.sum()) - 1, len(y), chance) > _SIGNIFICANCE
     advice = None
     if majority < 1 and (thorough or is_chance or _share(right) < chance + _POOR * (1 - chance)):
         marks = [

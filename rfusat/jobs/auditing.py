@@ -1,7 +1,7 @@
 """Auditing a run or a model for masked gradients."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -34,14 +34,6 @@ FRAMES = 500
 _SURROGATE_PLAN = Plan(epochs=20, batch_size=64)
 
 
-@dataclass(frozen=True)
-class NotedAudit(Audit):
-    notes: list[str]
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"notes": self.notes}
-
-
 @torch.inference_mode(False)
 def audit(
     run: str | os.PathLike[str] | nn.Module | None = None,
@@ -53,7 +45,7 @@ def audit(
     model: str | nn.Module | None = None,
     progress: Progress = silent,
     **settings: Any,
-) -> NotedAudit:
+) -> Audit:
     """`audit(run, **flags)` does what `rfusat audit` does. `audit(model, x, y, threat)` audits
     any model on your own samples."""
     flags = given(settings)
@@ -85,7 +77,7 @@ def audit(
 
 def _audit(
     network: Network, frames: Any, threat: Threat, seed: int, progress: Progress, notes: list[str]
-) -> NotedAudit:
+) -> Audit:
     """Audit with a compact model, taught the audited model's answers, as the source of transfer."""
     teacher, surrogate = Encounter(network, frames), None
     lesson = Block(teacher.x.float(), teacher.predicted)
@@ -102,4 +94,4 @@ def _audit(
         found = audit_network(network, frames, threat, surrogate, seed, progress)
     except UserError as error:  # such as that every frame is wrong, which the notes explain
         raise UserError(" ".join([str(error), *notes])) from error
-    return NotedAudit(**vars(found), notes=notes)
+    return replace(found, notes=notes)

@@ -17,7 +17,7 @@ from rfusat.errors import UserError
 from rfusat.evaluation.ladder import FITTING_FRAMES, MAX_FRAMES, Ladder, climb
 from rfusat.jobs.opening import Data
 from rfusat.jobs.saving import save_results, saving
-from rfusat.jobs.trial import Choice, Trial, fitted, open_trial
+from rfusat.jobs.trial import Choice, Trial, fitted, open_trial, probed
 from rfusat.models.catalogue import describe
 from rfusat.progress import Progress, silent
 from rfusat.runs.domain import ThreatChoice, domain_of
@@ -121,13 +121,14 @@ def _check_extras(trial: Trial, asked: Examination, threat: Threat) -> Encounter
     if (labels < 0).any():
         raise UserError(f"{asked.transfer_from} lacks some classes. Select with --classes.")
     source = load_model(asked.transfer_from).to(trial.network.probes.device)
-    return Encounter(fitted(source, frames, known), replace(frames, y=labels))
+    subject = probed(fitted(source, frames, known), frames, threat, asked.seed)
+    return Encounter(subject, replace(frames, y=labels))
 
 
 def _ladder(trial: Trial, asked: Examination, threat: Threat, source: Encounter | None) -> Ladder:
     train, _ = relabel(trial.dataset.train, trial.dataset.classes, trial.classes)
-    tested = Encounter(trial.network, trial.frames.sample(MAX_FRAMES))
-    fitting = Encounter(trial.network, train.sample(FITTING_FRAMES))
+    tested = Encounter(trial.subject, trial.frames.sample(MAX_FRAMES))
+    fitting = Encounter(trial.subject, train.sample(FITTING_FRAMES))
     limits = domain_of(trial.dataset).limits(asked)
     return climb(tested, fitting, source, threat, limits, asked.how, trial.progress)
 

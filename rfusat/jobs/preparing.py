@@ -24,6 +24,7 @@ from rfusat.runs.domain import augmentation_for, domain_of
 from rfusat.runs.folder import Run, new_model, slug
 from rfusat.runs.recipe import Recipe
 from rfusat.runs.tensors import load_tensors, load_weights
+from rfusat.subjects.probing import with_gradients
 from rfusat.training.course import Course
 from rfusat.training.loop import Trainer
 
@@ -88,6 +89,8 @@ def course_for(
     validation = each_column(held_out, lambda column: column[:SAMPLE_FRAMES])
     spare = each_column(held_out, lambda column: column[SAMPLE_FRAMES:])
     network = fitted(model, data.train, data.classes)
+    x = network.placed(validation.x)
+    network = with_gradients(network, x, threat.longest(x, validation.snr)) or network
     radius = threat.radius(validation.x, validation.snr)
     if recipe.precision == "auto" and threat.outweighs_rounding(validation.x, radius):
         network = network.rounded()

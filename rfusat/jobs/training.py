@@ -19,7 +19,7 @@ from rfusat.jobs import preparing
 from rfusat.jobs.exposure import marks_for, save_marks, unseen
 from rfusat.jobs.opening import Data, open_dataset
 from rfusat.jobs.saving import save_results
-from rfusat.jobs.trial import Trial, fitted
+from rfusat.jobs.trial import Trial, fitted, probed
 from rfusat.models.catalogue import describe, is_factory
 from rfusat.progress import Progress, silent
 from rfusat.runs.card import Card
@@ -143,10 +143,11 @@ def _finish(
     recipe, threat = run.recipe, course.threat
     progress(f"Evaluating {len(test):,} test samples with {recipe.attack}", 0, 0)
     network = fitted(course.trainer.model, test, data.classes)
-    trial = Trial(network, data.classes, data, "test", test, progress, ranks)
+    subject = probed(network, test, threat, recipe.seed)
+    trial = Trial(network, subject, data.classes, data, "test", test, progress, ranks)
     results = trial.results(threat, recipe.test_attack(recipe.attack))
     if ranks.is_first:
-        sample = Encounter(network, test.sample(_RESIDUAL_FRAMES))
+        sample = Encounter(subject, test.sample(_RESIDUAL_FRAMES))
         own = ["--model", recipe.model] if is_factory(recipe.model) else []
         results = replace(
             results,

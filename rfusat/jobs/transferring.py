@@ -18,7 +18,7 @@ from rfusat.evaluation.diagnosis import diagnose
 from rfusat.jobs.exposure import stored_marks, unseen
 from rfusat.jobs.opening import Data, cut_for
 from rfusat.jobs.saving import check_free
-from rfusat.jobs.trial import Choice, Trial, data_for, fitted
+from rfusat.jobs.trial import Choice, Trial, data_for, fitted, probed
 from rfusat.models.adapter import JUDGED_SAMPLES
 from rfusat.progress import Progress, silent
 from rfusat.reports.transfer import FILES, write_transfer
@@ -63,15 +63,15 @@ def transfer(
         data = cut_for(run.card, data)
     frames, shared, notes = _shared_frames(folders, names, data)
     frames = frames.sample(choice.frames) if choice.frames else frames
-    trials = []
+    threat, trials = domain_of(data).threat_for(choice).white_box(), []
     for run, name, own in zip(folders, names, _models(folders, model), strict=True):
         classes = run.card.classes_for(data)
         labelled = replace(frames, y=class_map(shared, classes)[frames.y])
         network = fitted(load_model(run, own).to(pick_device(choice.device)), labelled, classes)
-        trials.append(Trial(network, classes, data, "test", labelled, progress))
+        subject = probed(network, labelled, threat, choice.seed)
+        trials.append(Trial(network, subject, classes, data, "test", labelled, progress))
         sample = labelled.sample(JUDGED_SAMPLES)
         notes += [f"{name}: {n}" for n in diagnose(network.model, sample.x, sample.y, classes)]
-    threat = domain_of(data).threat_for(choice).white_box()
     natural, accuracy = _measure(trials, threat, choice.seed, progress)
     document = {
         "runs": names,
@@ -79,6 +79,7 @@ def transfer(
         "accuracy": accuracy.tolist(),
         "threat": threat.to_mapping() | {"description": str(threat)},
         "attack": "PGD-20",
+        "directions": [trial.subject.direction for trial in trials],
         "classes": shared,
         "dataset": data.name,
         "data_hash": data.hash,
@@ -136,7 +137,7 @@ def _measure(
 ) -> tuple[np.ndarray, np.ndarray]:
     natural, accuracy = np.zeros(len(trials)), np.zeros((len(trials), len(trials)))
     for blocks in zip(*(trial.frames.blocks() for trial in trials), strict=True):
-        encounters = [Encounter(t.network, block) for t, block in zip(trials, blocks, strict=True)]
+        encounters = [Encounter(t.subject, block) for t, block in zip(trials, blocks, strict=True)]
         share = len(blocks[0]) / len(trials[0].frames)
         for index, source in enumerate(encounters):
             progress(f"Transfer, {threat}", index, len(trials))

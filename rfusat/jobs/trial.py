@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rfusat.attacks.catalogue import Attack
-from rfusat.attacks.encounter import Encounter
+from rfusat.attacks.encounter import Encounter, suited
 from rfusat.attacks.minimal import bisect
 from rfusat.compute.ranks import ALONE, Ranks
 from rfusat.data.dataset import Dataset, Split
@@ -30,7 +30,10 @@ from rfusat.runs.recipe import Machine
 from rfusat.runs.results import Caveats, Results
 from rfusat.settings import setting
 from rfusat.subjects.network import Network, probe
+from rfusat.subjects.subject import Subject
 from rfusat.threats.threat import Threat
+
+_PROBED_FRAMES = 2000  # around which a stand-in learns, if one is needed
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Choice(Machine, ThreatChoice, Selection):
 @dataclass(frozen=True)
 class Trial:
     network: Network
+    subject: Subject  # the network, as attacks see it
     classes: list[str]
     dataset: Dataset
     split: str
@@ -66,10 +70,10 @@ class Trial:
         self, threats: Sequence[Threat], how: Attack, growing: bool = False
     ) -> list[Evaluation]:
         blocks = self.frames.blocks()
-        return measure(self.network, blocks, threats, how, growing, self.ranks, self.progress)
+        return measure(self.subject, blocks, threats, how, growing, self.ranks, self.progress)
 
     def minimal_psr(self, threat: Threat, how: Attack) -> Tensor:
-        encounters = (Encounter(self.network, block) for block in self.frames.blocks())
+        encounters = (Encounter(self.subject, block) for block in self.frames.blocks())
         return torch.cat([bisect(each, threat, how, self.progress) for each in encounters])
 
 
@@ -115,7 +119,9 @@ def open_trial(
         model = adapted(model, sample.x, len(classes), sample.y)
     network = fitted(model, frames, classes)
     caveats.notes += diagnose(network.model, sample.x, sample.y, classes)
-    return Trial(network, classes, data, choice.split, frames, progress, ALONE, weights, caveats)
+    subject = probed(network, frames, domain_of(data).threat_for(choice), choice.seed)
+    trial = Trial(network, subject, classes, data, choice.split, frames, progress)
+    return replace(trial, weights=weights, caveats=caveats)
 
 
 def fitted(model: nn.Module, frames: Split, classes: Sequence[str]) -> Network:
@@ -128,6 +134,10 @@ def fitted(model: nn.Module, frames: Split, classes: Sequence[str]) -> Network:
             f"{network.classes} classes."
         )
     return network
+
+
+def probed(network: Network, frames: Split, threat: Threat, seed: int) -> Subject:
+    return suited(network, frames.sample(_PROBED_FRAMES), threat, seed)
 
 
 def data_for(run: Run, dataset: Data | None, choice: Choice, progress: Progress) -> Dataset:

@@ -36,7 +36,9 @@ def caption(results: Results) -> str:
         text += f", a median PSR of {results['median_psr']:.1f} dB"
     if other := results["other_norm"]:
         text += f"; beside it, the {NORMS[other['threat']['norm']]} ball of equal power"
-    return f"{text}. Attack: {results['attack']['name']}."
+    direction = results.get("direction", "gradients")
+    by = "" if direction == "gradients" else f", by {direction}"
+    return f"{text}. Attack: {results['attack']['name']}{by}."
 
 
 def warnings(results: Results) -> list[str]:

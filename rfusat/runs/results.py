@@ -99,6 +99,7 @@ class Results:
             "threat": result.threat.to_mapping() | {"description": str(result.threat)},
             "median_psr": round(psr, 2) if math.isfinite(psr) else None,
             "attack": how.to_mapping() | {"name": how.name(list(result.stood))},
+            "direction": result.direction,
             "after": result.after,
         }
         if len(result.stood) > 1:

@@ -106,9 +106,13 @@ class Threat(Budget):
     def radius_at(self, x: Tensor, psr: Tensor | float) -> Tensor:
         return lengths(x).flatten() * 10 ** (psr / 20) / self._ball.reach(x)
 
+    def longest(self, x: Tensor, snr: Tensor | None = None) -> Tensor:
+        """The Euclidean length of the largest perturbation of each sample."""
+        return self.radius(x, snr) * self._ball.reach(x)
+
     def implied_psr(self, x: Tensor, snr: Tensor | None = None) -> Tensor:
         """The largest PSR that the budget allows on each sample, in dB."""
-        return 20 * torch.log10(self.radius(x, snr) / self.radius_at(x, 0.0))
+        return 20 * torch.log10(self.longest(x, snr) / lengths(x).flatten())
 
     def outweighs_rounding(self, x: Tensor, radius: Tensor) -> bool:
         """Whether every radius is large enough for a search in bf16."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from rfusat.compute.muon import with_muon
+from rfusat.compute.muon import can_fuse, with_muon
 from rfusat.settings import Settings, setting
 
 WARM_UP_SHARE = 0.15
@@ -21,12 +21,13 @@ def _trainable(model: nn.Module) -> list[nn.Parameter]:
 
 
 def _adamw(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
-    return [torch.optim.AdamW(_trainable(model), rate, weight_decay=decay, fused=True)]
+    parameters = _trainable(model)
+    return [torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=can_fuse(parameters))]
 
 
 def _sgd(model: nn.Module, rate: float, decay: float) -> list[torch.optim.Optimizer]:
     parameters = _trainable(model)
-    return [torch.optim.SGD(parameters, rate, 0.9, weight_decay=decay, fused=True)]
+    return [torch.optim.SGD(parameters, rate, 0.9, weight_decay=decay, fused=can_fuse(parameters))]
 
 
 @dataclass(frozen=True)

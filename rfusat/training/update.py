@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from rfusat.compute.devices import seeded
+from rfusat.compute.muon import can_fuse
 from rfusat.compute.precision import repeatable
 from rfusat.compute.ranks import Ranks
 from rfusat.compute.replay import can_record
@@ -28,7 +29,9 @@ class Update:
         self.objective, self.model, self.plan, self.steps = objective, objective.model, plan, steps
         self.two_views = objective.defense.consistency > 0
         self.augment = augment if plan.augment or self.two_views else None
-        self.is_replayable = ranks.size == 1 and self._can_record_model()
+        self.is_replayable = (
+            ranks.size == 1 and can_fuse([*self.model.parameters()]) and self._can_record_model()
+        )
         self.loss: nn.Module = objective
         if ranks.size > 1:
             self.loss = nn.parallel.DistributedDataParallel(objective)

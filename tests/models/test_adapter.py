@@ -119,7 +119,6 @@ class Complex(nn.Module):
     def __init__(self):
         super().__init__()
         self.filters = nn.Linear(32, 12, dtype=torch.complex64)
-        self.filters.requires_grad_(False)
         self.head = nn.Linear(12, 3)
 
     def forward(self, z):

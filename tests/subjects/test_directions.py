@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import nn
 from torch.nn import functional
 
@@ -18,6 +19,8 @@ from tests.toys import (
     generator,
     linear_problem,
     seeded_model,
+    tiny_network,
+    tone_set,
     trained,
 )
 
@@ -174,3 +177,37 @@ def test_a_noisy_model_fares_no_better_than_under_a_long_averaged_pgd():
     ours = rfusat.attack(noisy, x, y, THREAT, "auto")
     assert seeded_model(lambda: accuracy(ours)) <= seeded_model(by_long_pgd) + 0.015
     assert torch.equal(ours, rfusat.attack(noisy, x, y, THREAT, "auto"))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["onnx", "frozen TorchScript", "int8 weights"])
+def test_a_deployed_file_scores_as_its_weights_do(form, tmp_path, monkeypatch):
+    monkeypatch.setattr("rfusat.jobs.saving.draw_results", lambda *_: None)
+    (model, x, _), data = trained(), tone_set(per_class=200, seed=1)
+    path = tmp_path / ("model.pt" if form == "frozen TorchScript" else "model.onnx")
+    if form == "frozen TorchScript":
+        torch.jit.freeze(torch.jit.trace(model, x[:4])).save(path)
+    else:
+        torch.onnx.export(
+            model, x[:4], path, input_names=["x"], dynamic_axes={"x": [0]}, dynamo=False
+        )
+    if form == "int8 weights":
+        quantize_dynamic(path, path, weight_type=QuantType.QUInt8)
+    run = rfusat.import_model(path, tmp_path / "run", classes=data.classes)
+    results = rfusat.evaluate_run(run, dataset=data, psr=-14)
+    expected = evaluate(model, data.test.x, data.test.y, THREAT).robust
+    assert results["robust"] == pytest.approx(expected, abs=0.05 if "int8" in form else 0.03)
+    assert (results["direction"] == QUERIES) == (path.suffix == ".onnx")
+
+
+def test_a_model_behind_a_converter_is_trained_against_a_real_attack(tmp_path, monkeypatch):
+    monkeypatch.setattr("rfusat.jobs.saving.draw_results", lambda *_: None)
+    runs = []
+    for bits in None, 12:
+        network = seeded_model(lambda: tiny_network((2, 32), "abc"))
+        model = Wrapped(network, before=bits and (lambda x: (x * 512).round() / 512))
+        options = {"epochs": 2, "batch_size": 30, "attack": "pgd", "psr": -8, "optimizer": "adamw"}
+        runs.append(rfusat.train(tone_set(), model=model, out=tmp_path / str(bits), **options))
+    plain, converted = (run.history[-1] for run in runs)
+    assert converted["loss"] == pytest.approx(plain["loss"], rel=0.01)
+    assert converted["robust"] == pytest.approx(plain["robust"], abs=0.04)
