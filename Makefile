@@ -1,46 +1,54 @@
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+VENV := .venv
+CONSTRAINTS := constraints.txt
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint $(CONSTRAINTS)
 DEMO := runs/demo
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint bench gpu oldest
 
 # Shorter than a default run, and the strong attack gets only a sample of the test frames.
-demo: .venv/.core
+demo: $(VENV)/.core
 	$(BIN)/rfusat train --dataset msr --epochs 8 --attack pgd --out $(DEMO) --resume
 	$(BIN)/rfusat evaluate $(DEMO) --frames 5000
 
-test: .venv/.dev
+test: $(VENV)/.dev
 	$(BIN)/pytest -q --numprocesses logical --maxprocesses 4 --dist worksteal
 
-lint: .venv/.dev
+# The tests, with each dependency at the lower bound that pyproject.toml states.
+oldest:
+	mkdir -p .venv-oldest
+	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | tr '>' '=' > .venv-oldest/bounds.txt
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=.venv-oldest/bounds.txt
+
+lint: $(VENV)/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.bench
+bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(BENCH)
 
-gpu: .venv/.dev
+gpu: $(VENV)/.dev
 	$(BIN)/python -c "import torch; torch.cuda.init()"
 	$(BIN)/pytest -q -m gpu
 	$(MAKE) bench
 	$(BIN)/python -m benchmarks.runs
 
-.venv/.core: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(VENV)/.core: pyproject.toml $(CONSTRAINTS)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
 	touch $@
 
 # GNU Radio's interpreter gets its own onnxruntime, and keeps its own NumPy.
-.venv/.dev: .venv/.core
+$(VENV)/.dev: $(VENV)/.core
 	$(INSTALL) --editable '.[dev]'
-	$(INSTALL) --no-deps --upgrade --target .venv/gnuradio-site onnxruntime
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/gnuradio-site onnxruntime
 	touch $@
 
 # torchattacks asks for torchvision and old versions that it does not need here.
-.venv/.bench: .venv/.core
+$(VENV)/.bench: $(VENV)/.core
 	$(INSTALL) --editable '.[bench]'
 	$(INSTALL) --no-deps pyautoattack torchattacks
 	touch $@

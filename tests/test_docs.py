@@ -2,14 +2,18 @@
 
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 import rfusat
+from rfusat.attacks.catalogue import ATTACKS, Method
+from rfusat.attacks.losses import log_odds
 from rfusat.cli.main import main
 from rfusat.runs.recipe import Recipe, read_recipe
+from tests.toys import distance_to_boundary, linear_problem
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -35,6 +39,15 @@ def test_the_python_page_runs():
     exec("\n".join(examples("python.md", "python")), names)
     assert names["result"].frames == 30
     assert names["fresh"].head.weight.grad.any()
+
+
+def test_the_attack_on_the_architecture_page_finds_the_closed_form(monkeypatch):
+    monkeypatch.setitem(ATTACKS, "bim", None)  # so that the entry goes again
+    names = {"ATTACKS": ATTACKS, "Method": Method, "log_odds": log_odds, "replace": replace}
+    exec(examples("architecture.md", "python")[0], names)
+    (model, x, y), threat = linear_problem(2), rfusat.Threat(psr=-26)
+    exact = distance_to_boundary(model, x, y, "l2") > threat.radius(x)
+    assert rfusat.evaluate(model, x, y, threat, method="bim").robust == exact.double().mean()
 
 
 def test_the_training_page_runs(tmp_path):

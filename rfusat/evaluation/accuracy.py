@@ -14,7 +14,7 @@ from rfusat.attacks.encounter import Encounter, meet
 from rfusat.attacks.inputs import checked_block
 from rfusat.compute.ranks import ALONE, Ranks
 from rfusat.compute.samples import each_column, pick
-from rfusat.evaluation.diagnosis import diagnose
+from rfusat.evaluation.diagnosis import diagnose, looks_right
 from rfusat.models.adapter import adapted
 from rfusat.progress import Progress, silent
 from rfusat.subjects.subject import Subject
@@ -134,8 +134,9 @@ def evaluate(
     block = checked_block(x, y, snr)
     model = adapted(model, block.x, y=block.y)
     encounter = meet(model, block.x, block.y, threat, block.snr, how.seed)
-    for note in diagnose(model, block.x, block.y):
-        warnings.warn(note, stacklevel=3)
+    if not looks_right(encounter.predicted.cpu(), block.y.cpu(), encounter.subject.classes):
+        for note in diagnose(model, block.x, block.y):
+            warnings.warn(note, stacklevel=3)
     return _evaluation(encounter, threat, how, None, progress)
 
 

@@ -24,6 +24,13 @@ class _Change(NamedTuple):
     predicted: Tensor
 
 
+def looks_right(predicted: Tensor, y: Tensor, classes: int) -> bool:
+    """Whether these answers are so good, in this class order, that `diagnose` would be silent."""
+    chance, right = int(y.bincount().max()) / len(y), _share(predicted == y)
+    is_good = right > chance + _POOR * (1 - chance) and len(y) * (right - chance) ** 2 > 2
+    return is_good and _share(best_order(predicted, y, classes)[predicted] == y) < right + 0.03
+
+
 def diagnose(
     model: nn.Module,
     x: Tensor,

@@ -45,20 +45,18 @@ class Network(Subject):
         return can_record(self.probed, self.probes.device)
 
     def rounded(self) -> "Network":
+        if isinstance(self.view, Unmasked) or not takes_bf16(self.model, self.probes):
+            return self
         return self._rounded
 
     @cached_property
     def _rounded(self) -> "Network":
-        if isinstance(self.view, Unmasked) or not takes_bf16(self.model, self.probes):
-            return self
-        with deterministic(self.model):
-            view = self.view and View(self.model, self.probabilities)
-        return replace(self, view=view, bf16=True).refreshed()
+        return replace(self, bf16=True).refreshed()
 
     def refreshed(self) -> "Network":
         """Take note of weights that have changed."""
         if self.view:
-            self.view.refresh(torch.bfloat16 if self.bf16 else self.probes.dtype)
+            self.view.refresh(self.bf16)
         return self
 
     def placed(self, x: Tensor) -> Tensor:

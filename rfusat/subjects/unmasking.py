@@ -32,7 +32,7 @@ class Unmasked:
     probabilities: bool
     before_decisions: bool
 
-    def refresh(self, dtype: torch.dtype) -> None:
+    def refresh(self, bf16: bool) -> None:
         """It runs the model itself, so it has nothing to take note of."""
 
     def __call__(self, x: Tensor) -> Tensor:

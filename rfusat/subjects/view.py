@@ -26,12 +26,12 @@ class View:
         self.probabilities = probabilities
         shared = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
         self.network = _rewritten(copy.deepcopy(model, shared))
-        self.frozen = [m for m in self.network.modules() if isinstance(m, _Convolution | _Affine)]
+        self.frozen = [m for m in self.network.modules() if isinstance(m, _Frozen)]
 
     @torch.no_grad()
-    def refresh(self, dtype: torch.dtype) -> None:
+    def refresh(self, bf16: bool) -> None:
         for layer in self.frozen:
-            layer.refresh(dtype)
+            layer.refresh(bf16)
 
     def __call__(self, x: Tensor) -> Tensor:
         return as_logits(self.network(x), self.probabilities)
@@ -46,22 +46,42 @@ def _scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
     return scale, torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
 
 
-class _Affine(nn.Module):
+class _Frozen(nn.Module):
+    """A layer with a weight and a bias that are worked out beforehand, in bf16 for autocast."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.by_autocast: dict[bool, list[Any]] = {}
+
+    def worked_out(self) -> tuple[Tensor, Tensor | None]:
+        raise NotImplementedError
+
+    def refresh(self, bf16: bool) -> None:
+        exact = [None if part is None else part.detach() for part in self.worked_out()]
+        self.by_autocast[False] = exact
+        if bf16:
+            self.by_autocast[True] = [None if part is None else part.bfloat16() for part in exact]
+
+    def weights_for(self, h: Tensor) -> list[Any]:
+        return self.by_autocast[torch.is_autocast_enabled(h.device.type)]
+
+
+class _Affine(_Frozen):
     """BatchNorm in eval mode, whose own backward pass is slow."""
 
     def __init__(self, norm: nn.Module) -> None:
         super().__init__()
         self.norm = norm
 
-    def refresh(self, dtype: torch.dtype) -> None:
-        self.scale, self.shift = (part.to(dtype) for part in _scale_and_shift(self.norm))
+    def worked_out(self) -> tuple[Tensor, Tensor]:
+        return _scale_and_shift(self.norm)
 
     def forward(self, h: Tensor) -> Tensor:
-        shape = -1, *[1] * (h.ndim - 2)
-        return torch.addcmul(self.shift.view(shape), h, self.scale.view(shape))
+        scale, shift = (part.view(-1, *[1] * (h.ndim - 2)) for part in self.weights_for(h))
+        return torch.addcmul(shift, h, scale)
 
 
-class _Convolution(nn.Module):
+class _Convolution(_Frozen):
     """`conv`, then the scale of `norm` if there is one and, if it `shifts`, its shift."""
 
     def __init__(self, conv: Any) -> None:
@@ -73,7 +93,7 @@ class _Convolution(nn.Module):
             heights = zip((1, 0, 1), self.geometry, strict=True)
             self.geometry = [v if isinstance(v, str) else (height, *v) for height, v in heights]
 
-    def refresh(self, dtype: torch.dtype) -> None:
+    def worked_out(self) -> tuple[Tensor, Tensor | None]:
         weight, bias = as_planes(self.conv.weight), self.conv.bias
         if self.norm is not None:
             scale, shift = _scale_and_shift(self.norm)
@@ -81,10 +101,10 @@ class _Convolution(nn.Module):
             bias = None if bias is None else bias * scale
             if self.shifts:
                 bias = shift if bias is None else bias + shift
-        self.weights: Any = [None if v is None else v.detach().to(dtype) for v in (weight, bias)]
+        return weight, bias
 
     def forward(self, h: Tensor) -> Tensor:
-        (weight, bias), (stride, padding, dilation) = self.weights, self.geometry
+        (weight, bias), (stride, padding, dilation) = self.weights_for(h), self.geometry
         planes = torch.conv2d(
             as_planes(h), weight, bias, stride, padding, dilation, self.conv.groups
         )
