@@ -87,10 +87,12 @@ class Attack(Settings):
         options = {k: v for k in ("steps", "step_size") if (v := getattr(self, k)) is not None}
         for option in options.keys() - inspect.signature(first).parameters.keys():
             raise UserError(f"The attack {self.method} takes no {option}.")
+        members = members | {name: partial(first, **options)}
         if subject and subject.offers in QUERIES and method.climbs and self.is_monotone(threat):
-            others = {"square": square} if "square" in members else {}
-            return {"queries": QUERIES[subject.offers]} | others
-        return members | {name: partial(first, **options)}
+            kept = members.keys() - {"square-if-masked"} if subject.has_gradients else {"square"}
+            members = {name: member for name, member in members.items() if name in kept}
+            return members | {"queries": QUERIES[subject.offers]}
+        return members
 
     def is_monotone(self, threat: Threat) -> bool:
         """Whether a frame that falls to one budget counts as fallen to any larger one."""

@@ -11,6 +11,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
+from rfusat.attacks.boundary import by_labels
 from rfusat.attacks.losses import margin, rivals
 from rfusat.attacks.search import Search, Tries
 from rfusat.subjects.queried import Queried, cosine_bases
@@ -29,7 +30,15 @@ class Surveys(Tries):
 
 
 def by_scores(search: Search) -> None:
+    if search.stands.any():
+        _survey(search)
+        # Scores that saturate show no slope, and then only their labels tell anything.
+        by_labels(search, among=search.margin <= margin(search.clean, search.safe))
+
+
+def _survey(search: Search) -> None:
     tries, subject, size = search.tries(), search.attacker.subject, search.x[0].numel()
+    tries = replace(tries, delta=search.closest[tries.frame])
     assert isinstance(subject, Queried)
     clean = search.clean[tries.frame]
     followed = rivals(clean, tries.safe).topk(min(MAX_RIVALS, subject.classes - 1)).indices

@@ -71,6 +71,11 @@ class Replayer:
 
     def _record(self, program: Program, inputs: Sequence[Any]) -> tuple[Any, list[Any], Any]:
         slots = [value.clone() if torch.is_tensor(value) else value for value in inputs]
+        # Any graph that ends frees its stream's cuBLAS workspace, even if another still uses it
+        # (pytorch/pytorch#193402). With that done now, this one takes its own from its pool.
+        with torch.cuda.graph(spent := torch.cuda.CUDAGraph(), None, self._stream):
+            torch.zeros((), device=self.generator.device)
+        spent.reset()
         graph = torch.cuda.CUDAGraph()
         graph.register_generator_state(self.generator)
         with torch.cuda.graph(graph, self._pool, self._stream):
@@ -107,7 +112,7 @@ class _Listing(TorchDispatchMode):
         values = [*args, *(kwargs or {}).values()]
         values = [item for v in values for item in (v if isinstance(v, list | tuple) else [v])]
         tensors = list(filter(torch.is_tensor, values))
-        self.calls.append([func, *(v.shape if torch.is_tensor(v) else repr(v) for v in values)])
+        self.calls.append([func, *map(_frozen_part, values)])
         # Indexing has a shape that depends on the values only where it is by a mask.
         by_position = func is torch.ops.aten.index.Tensor and all(
             index.dtype != torch.bool for index in tensors[1:]
@@ -116,5 +121,12 @@ class _Listing(TorchDispatchMode):
         from_host = func is torch.ops.aten.lift_fresh.default or any(
             tensor.device != self.device and tensor.numel() for tensor in tensors
         )
-        self.is_fixed &= not (reads_back or from_host)
+        # Fused attention keeps its seed on the host, except while it is being recorded.
+        self.is_fixed &= not (reads_back or from_host) or "scaled_dot_product" in func.name()
         return func(*args, **(kwargs or {}))
+
+
+def _frozen_part(value: object) -> object:
+    if isinstance(value, Tensor):
+        return value.shape
+    return repr(value) if isinstance(value, int | float | complex | str) else type(value)

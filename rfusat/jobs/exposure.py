@@ -24,7 +24,7 @@ def marks_for(recipe: Recipe, data: Dataset, continued: Run | None) -> np.ndarra
 
 
 def save_marks(run: Run, marks: np.ndarray) -> None:
-    save_tensors(run.marks, {"marks": torch.from_numpy(marks)})
+    save_tensors(run.marks, {"marks": torch.from_numpy(marks.view(np.int64))})
 
 
 def stored_marks(run: Run) -> np.ndarray | None:
@@ -49,4 +49,4 @@ def unseen(split: Split, marks: np.ndarray) -> Split:
 
 
 def _read(run: Run) -> np.ndarray:
-    return load_tensors(run.marks)[0]["marks"].numpy()
+    return load_tensors(run.marks)[0]["marks"].numpy().view(np.uint64)

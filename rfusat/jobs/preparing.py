@@ -90,7 +90,7 @@ def course_for(
     spare = each_column(held_out, lambda column: column[SAMPLE_FRAMES:])
     network = fitted(model, data.train, data.classes)
     x = network.placed(validation.x)
-    network = with_gradients(network, x, threat.longest(x, validation.snr)) or network
+    network = with_gradients(network, x, threat.longest(x, validation.snr))
     radius = threat.radius(validation.x, validation.snr)
     if recipe.precision == "auto" and threat.outweighs_rounding(validation.x, radius):
         network = network.rounded()

@@ -102,7 +102,7 @@ class Results:
             "direction": result.direction,
             "after": result.after,
         }
-        if len(result.stood) > 1:
+        if len(result.stood) > 1 and "pgd" in result.stood:
             figures["pgd"] = self._accuracies(result.until("pgd")) | {"name": how.name(["pgd"])}
         return figures
 

@@ -1,21 +1,23 @@
 """Finding out which search direction works on a classifier, by trying it on a few samples."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Generator, Tensor
 
 from rfusat.compute.devices import seeded
-from rfusat.compute.samples import TINY, draw, lengths, per_sample, pick, unit
+from rfusat.compute.samples import TINY, draw, either, lengths, per_sample, pick, unit
 from rfusat.subjects.averaged import Averaged
 from rfusat.subjects.network import Network
-from rfusat.subjects.queried import Queried
+from rfusat.subjects.queried import Queried, with_strangers
 from rfusat.subjects.subject import Subject
 from rfusat.subjects.unmasking import Unmasked
 
 MAX_VARIATION = 1e-4  # between two calls, for a classifier that repeats itself
-_SAMPLES = 32
+_SAMPLES, _HALVINGS = 32, 10
 # Lengths of a probe as shares of a sample's: from where any sound model is linear, up to -20 dB.
 _FINE, _SHORTEST_CLIMB, _LONGEST_CLIMB = 0.002, 0.01, 0.05
 _REACHES = (0.003, 0.01, 0.03, 0.1, 0.2)
@@ -34,31 +36,36 @@ class _Fit:
 
     @property
     def is_usable(self) -> bool:
-        return self.live > 0.5 and self.climbs and (self.agrees or self.is_rough)
+        return self.live > 0.5 and (self.agrees or (self.climbs and self.is_rough))
+
+    @property
+    def is_enough(self) -> bool:
+        return self.is_usable and self.climbs and self.live == 1
 
 
 def subject_for(network: Network, x: Tensor, radii: Tensor, seed: int = 0) -> Subject:
     """`network` with a direction that works on the samples `x`, within Euclidean `radii`."""
-    few = _few(x, radii)
+    few, their_radii = _few(x, radii)
+    network, fit = _best_view(network, few, their_radii)
+    subject: Subject = network
     with seeded(seed, x.device):
-        first, second = network.verdict(few[0]), network.verdict(few[0])
-    repeats = not (first - second).norm() > MAX_VARIATION * first.norm()
-    usable = with_gradients(network, *few)
-    subject: Subject = usable or network
-    if not repeats:
-        subject = Averaged(subject, few[0], seed)
-    if usable or _is_constant(subject, few[0]):
-        return subject
-    return Queried(subject, _best_reach(subject, few[0]), x, radii, seed)
+        if _varies(network.logits, few) or (not fit.is_usable and _flickers(network, few)):
+            subject = Averaged(network, few, seed)
+        if fit.is_enough or _is_constant(subject, few):
+            return subject
+        return Queried(subject, _best_reach(subject, few), x, radii, seed, fit.is_usable)
 
 
-def with_gradients(network: Network, x: Tensor, radii: Tensor) -> Network | None:
-    """`network` itself if its gradients are sound, or else a view in which they are, if any."""
-    x, radii = _few(x, radii)
+def with_gradients(network: Network, x: Tensor, radii: Tensor) -> Network:
+    """`network`, in a view that gives it better gradients if there is one."""
+    return _best_view(network, *_few(x, radii))[0]
+
+
+def _best_view(network: Network, x: Tensor, radii: Tensor) -> tuple[Network, _Fit]:
     plain = _fit(network, x, radii)
-    if plain.is_usable and plain.agrees and plain.live == 1:
-        return network
-    for before_decisions in False, True:
+    if plain.live == 1 and not plain.agrees and _varies(partial(_answer, network), x):
+        return network, replace(plain, agrees=True)  # noise without a seed hides any short step
+    for before_decisions in () if plain.is_enough and plain.agrees else (False, True):
         view = Unmasked(network.model, network.classes, network.probabilities, before_decisions)
         direction = "gradients of its scores" if before_decisions else "straight-through gradients"
         unmasked = replace(network, view=view, takes_autograd=True, direction=direction)
@@ -67,8 +74,23 @@ def with_gradients(network: Network, x: Tensor, radii: Tensor) -> Network | None
         is_better = gains or fit.live > plain.live or not plain.is_usable
         is_saturated = network.probabilities and fit.live < 1 and not before_decisions
         if fit.is_usable and is_better and not is_saturated and _answers_alike(unmasked, x):
-            return unmasked
-    return network if plain.is_usable else None
+            return unmasked, fit
+    return network, plain
+
+
+def _varies(call: Callable[[Tensor], Tensor], x: Tensor) -> bool:
+    first, second = call(x), call(x)
+    return bool((first - second).norm() > MAX_VARIATION * first.norm())
+
+
+def _flickers(subject: Subject, x: Tensor) -> bool:
+    """Whether answers vary at the boundaries between samples. Bare labels may nowhere else."""
+    own, near, far = subject.verdict(x).argmax(1), x, x.roll(len(x) // 3, 0)
+    for _ in range(_HALVINGS):
+        middle = (near + far) / 2
+        stays = subject.verdict(middle).argmax(1) == own
+        near, far = either(stays, middle, near), either(stays, far, middle)
+    return _varies(subject.verdict, near)
 
 
 def _few(x: Tensor, radii: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,8 +138,7 @@ def _best_reach(subject: Subject, x: Tensor) -> float | None:
 
 
 def _is_constant(subject: Subject, x: Tensor) -> bool:
-    others = x, -x, lengths(x) * _random_ways(x)
-    outputs = torch.cat([subject.verdict(inputs) for inputs in others])
+    outputs = subject.verdict(with_strangers(x))
     return bool(outputs.std(0).max() <= 1e-6 * outputs.abs().max().clamp_min(TINY))
 
 

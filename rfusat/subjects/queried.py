@@ -12,6 +12,7 @@ from rfusat.subjects.stand_in import taught
 from rfusat.subjects.subject import Loss, Subject, Wrapper
 
 _QUERIES_PER_GRADIENT = 256
+_STRANGERS = 64  # of each kind
 _QUERIED_ELEMENTS = 1 << 22  # at once, which bounds the memory
 
 
@@ -19,16 +20,27 @@ class Queried(Wrapper):
     """Its scores show their slope best over `reach` times a sample's length.
 
     Without a `reach` they show none, as when they are bare labels. The stand-in learns around
-    the samples `x`, at `radii`, and only once it is needed.
+    the samples `x`, at `radii`, and only once it is needed. If it `has_gradients` that are right
+    but may not be enough, searches use those first.
     """
 
     def __init__(
-        self, inner: Subject, reach: float | None, x: Tensor, radii: Tensor, seed: int
+        self,
+        inner: Subject,
+        reach: float | None,
+        x: Tensor,
+        radii: Tensor,
+        seed: int,
+        has_gradients: bool,
     ) -> None:
         super().__init__(inner)
         self.reach, self._lessons = reach, (x, radii, seed)
         self.offers = "scores" if reach else "labels"
-        self.direction = f"queries of its {self.offers}"
+        self.has_gradients, self.direction = has_gradients, f"queries of its {self.offers}"
+        if has_gradients:
+            self.direction = f"{inner.direction}, then {self.direction}"
+        elif inner.spread:
+            self.direction += ", averaged over its own randomness"
         self._bases = cosine_bases(
             x[0], _QUERIES_PER_GRADIENT, Generator(x.device).manual_seed(seed)
         )
@@ -37,13 +49,19 @@ class Queried(Wrapper):
     def stand_in(self) -> Subject:
         return taught(self.inner, *self._lessons)
 
+    @cached_property
+    def examples(self) -> tuple[Tensor, Tensor]:
+        """Inputs of as many classes as can be found, and the answers to them."""
+        x = with_strangers(self._lessons[0])
+        return x, self.verdict(x).argmax(1)
+
     def logits(self, x: Tensor) -> Tensor:
-        return (self.inner if self.reach else self.stand_in).logits(x)
+        return (self.inner if self.reach or self.has_gradients else self.stand_in).logits(x)
 
     def gradient(self, x: Tensor, loss: Loss, *labels: Tensor) -> tuple[Tensor, Tensor]:
         """Measured along some directions. The stand-in fills in the others, if there are any."""
-        if not self.reach:
-            return self.stand_in.gradient(x, loss, *labels)
+        if self.has_gradients or not self.reach:
+            return (self.inner if self.has_gradients else self.stand_in).gradient(x, loss, *labels)
         basis, logits = next(self._bases), self.logits(x)
         with torch.enable_grad():
             (pull,) = torch.autograd.grad(loss(logits.requires_grad_(), *labels).sum(), logits)
@@ -64,6 +82,14 @@ class Queried(Wrapper):
         # Over many directions the slopes cancel, and the mean is the base plus the curvature.
         base = logits.mean(1) if len(basis) >= 32 else self.logits(x)
         return ((logits - base[:, None]) / length.clamp_min(TINY)).nan_to_num(0, 0, 0).to(x)
+
+
+def with_strangers(x: Tensor) -> Tensor:
+    """`x`, and unlike inputs of its size, which may get answers that none of `x` does."""
+    some, generator = x[torch.arange(_STRANGERS) % len(x)], Generator(x.device).manual_seed(0)
+    noise = draw(torch.randn, some, generator)
+    spikes, drifts = noise**5, noise.cumsum(-1)
+    return torch.cat([x, -some, *(unit(v) * lengths(some) for v in (noise, spikes, drifts))])
 
 
 def around(

@@ -16,6 +16,7 @@ class Subject(ABC):
     chunk: int  # samples that it best takes at once
     direction: str  # where `gradient` comes from, in words for the results
     offers: str = "gradients"  # or, to a search that can do without them, "scores" or "labels"
+    has_gradients: bool = True  # of its own
     spread: float = 0.0  # by which the gap between two logits varies from call to call
 
     @property

@@ -25,6 +25,9 @@ class Graph(TorchDispatchMode):
     def register_generator_state(self, generator):
         """A CPU generator advances by itself."""
 
+    def reset(self):
+        self.calls.clear()
+
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         assert func.overloadpacket not in FORBIDDEN, f"{func} needs the host"
         inputs = tree_map_only(torch.Tensor, torch.Tensor.detach, (args, kwargs or {}))
@@ -34,15 +37,16 @@ class Graph(TorchDispatchMode):
                 out.detach() if torch.is_tensor(out) else None for out in tree_leaves(result)
             ]
             if func.namespace == "aten":
-                self.calls.append((func, inputs, outputs))
+                self.calls.append((func, inputs, outputs, torch.is_grad_enabled()))
         return result
 
-    @torch.no_grad()
     def replay(self):
         self.replays += 1
         # Unlike a real recording, this one did the work of its first replay.
-        for func, (args, kwargs), outputs in self.calls if self.replays > 1 else []:
-            for kept, fresh in zip(outputs, tree_leaves(func(*args, **kwargs)), strict=True):
+        for func, (args, kwargs), outputs, grad in self.calls if self.replays > 1 else []:
+            with torch.set_grad_enabled(grad):  # an LSTM keeps its workspace only then
+                results = tree_leaves(func(*args, **kwargs))
+            for kept, fresh in zip(outputs, results, strict=True):
                 if kept is not None and kept.data_ptr() != fresh.data_ptr():
                     kept.copy_(fresh)
 
@@ -53,7 +57,8 @@ def imitate(monkeypatch):
 
     @contextmanager
     def recording(graph, pool, stream):
-        graphs.append(graph)
+        if pool is not None:
+            graphs.append(graph)
         with graph:
             yield
 

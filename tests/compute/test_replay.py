@@ -69,6 +69,7 @@ def test_every_base_and_condition_replays(method, ulam, monkeypatch):
         {"plan": {"optimizer": "adamw"}, "threat": Threat(eps_range=0.05)},
         {"threat": BandLimited()},
         {"threat": OverTheAir(fading=True)},
+        {"build": lambda: rfusat.build_model("cnn-lstm", (2, 16), 3)},
         {"build": lambda: tiny_network((2, 16), "abc")},
         {"build": lambda: tiny_network((2, 16), "abc"), "ulam": "none"},
         {

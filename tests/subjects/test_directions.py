@@ -11,7 +11,10 @@ from torch.nn import functional
 
 import rfusat
 from rfusat import BandLimited, Threat, evaluate
-from rfusat.compute.samples import unit
+from rfusat.attacks.catalogue import Attack
+from rfusat.attacks.encounter import Encounter
+from rfusat.compute.samples import Block, unit
+from rfusat.subjects.network import probe
 from rfusat.subjects.queried import cosine_bases
 from tests.toys import (
     Wrapped,
@@ -211,3 +214,40 @@ def test_a_model_behind_a_converter_is_trained_against_a_real_attack(tmp_path, m
     plain, converted = (run.history[-1] for run in runs)
     assert converted["loss"] == pytest.approx(plain["loss"], rel=0.01)
     assert converted["robust"] == pytest.approx(plain["robust"], abs=0.04)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_softmax_that_saturates_on_some_frames_inside_torchscript():
+    model, x, y = problem()
+    gaps = -model(x).topk(2).values.diff()[:, 0]
+    gain = 88 / float(gaps.quantile(0.65))  # float32 holds no probability below exp(-88)
+    traced = torch.jit.trace(Wrapped(model, after=lambda z: (gain * z).softmax(1)), x)
+    result = evaluate(traced, x, y, THREAT)
+    assert result.direction == f"gradients, then {QUERIES}"
+    assert result.robust <= honest("auto") + 0.03
+
+
+def test_gradients_that_are_right_only_nearby_are_used_all_the_same():
+    model, x, _ = linear_problem(3, count=100)
+    polar = Wrapped(model, before=lambda x: torch.stack([x.norm(dim=1), x[:, 1].atan2(x[:, 0])], 1))
+    y, threat = polar(x).argmax(1), Threat(psr=-30)
+    plain = Encounter(probe(polar, x), Block(x, y)).attack(threat, Attack())
+    assert evaluate(polar, x, y, threat).robust <= plain.stands.double().mean() + 0.01
+
+
+@pytest.mark.parametrize("sigma", [0.03, 0.3])
+def test_a_random_model_that_gives_only_labels(sigma):
+    model, x, y = problem()
+    noisy = Wrapped(model, before=lambda x: x + sigma * torch.randn_like(x))
+    result = evaluate(Behind(noisy, KINDS["NumPy, labels"][0]), x, y, THREAT)
+    assert result.direction.endswith("averaged over its own randomness")
+    assert result.robust <= evaluate(noisy, x, y, THREAT).robust + 0.12
+
+
+@pytest.mark.parametrize("psr", [-20, -35])
+def test_a_detector_that_gives_only_labels_on_frames_of_one_class(psr):
+    model, x, y = linear_problem(2, count=400)
+    x, y, threat = x[y == 0], y[y == 0], Threat(psr=psr)
+    exact = (distance_to_boundary(model, x, y, "l2") > threat.radius(x)).double().mean()
+    found = evaluate(Behind(model, KINDS["NumPy, labels"][0]), x, y, threat).robust
+    assert exact <= found <= exact + 0.05

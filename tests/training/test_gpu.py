@@ -65,3 +65,11 @@ def test_a_replayed_run_equals_an_eager_one(defense):
         assert trainer.replayer.records == replayed
         states.append(trainer.state())
     torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_a_training_graph_outlives_those_of_its_validations_on_one_stream(tmp_path):
+    options = {"epochs": 6, "batch_size": 36, "attack": "pgd", "device": "cuda"}
+    alone = rfusat.train(tone_set(per_class=200), out=tmp_path / "alone", **options)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        shared = rfusat.train(tone_set(per_class=200), out=tmp_path / "shared", **options)
+    assert shared.weights.read_bytes() == alone.weights.read_bytes()
