@@ -68,15 +68,20 @@ class Evaluation:
         return {name: int(stood.sum()) / self.frames for name, stood in self.stood.items()}
 
     @property
-    def by_snr(self) -> list[dict[str, Any]]:
-        """`{snr, frames, natural, robust}` per level. Continuous SNRs are binned in whole dB."""
+    def snr_levels(self) -> Tensor | None:
+        """Each frame's SNR. Continuous ones are binned in whole dB."""
         if self.snr is None:
-            return []
+            return None
         levels = self.snr.double().round(decimals=4)
         if len(levels.unique()) > MAX_SNR_LEVELS:
             width = math.ceil(float(levels.max() - levels.min()) / 20)
             levels = (levels / width).round() * width
-        return self._by("snr", levels + 0.0)
+        return levels + 0.0
+
+    @property
+    def by_snr(self) -> list[dict[str, Any]]:
+        """`{snr, frames, natural, robust}` per level."""
+        return [] if (levels := self.snr_levels) is None else self._by("snr", levels)
 
     @property
     def by_class(self) -> list[dict[str, Any]]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from scipy.stats import binomtest
 
+from rfusat.evaluation.datasheet import wilson_interval
 from rfusat.reports.figures import COLOURS, figure, shortened
 from rfusat.reports.summary import UNITS, Results, caption, label, snr_axis, source, threats
 from rfusat.reports.tables import percent
@@ -24,10 +24,6 @@ def draw_results(results: Results, folder: Path) -> None:
     for name, (needs, draw) in PLOTS.items():
         if needs(results):
             draw(results, folder / f"{name}.png")
-
-
-def wilson_interval(accuracy: float, frames: int) -> tuple[float, float]:
-    return binomtest(round(accuracy * frames), frames).proportion_ci(method="wilson")
 
 
 def _accuracy_axis(axes: Axes, x_label: str) -> None:
@@ -98,10 +94,19 @@ def _confusion(results: Results, path: Path) -> None:
             if len(names) <= _MAX_NAMED_CLASSES:
                 axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
                 axes.set_yticks(range(len(names)), names, fontsize=7)
+                _percentages(axes, shares)
         panels[0].set_ylabel("True class")
         drawing.colorbar(
             image, ax=panels, shrink=0.7, format=PercentFormatter(1), label="Of the true class"
         )
+
+
+def _percentages(axes: Axes, shares: np.ndarray) -> None:
+    """In each cell that has half a percent or more."""
+    style: Any = {"ha": "center", "va": "center", "fontsize": min(8, 72 / len(shares))}
+    for row, column in np.argwhere(shares >= 0.005):
+        value = shares[row, column]
+        axes.text(column, row, f"{100 * value:.0f}", color="w" if value > 0.55 else "k", **style)
 
 
 def _history(results: Results, path: Path) -> None:

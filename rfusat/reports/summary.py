@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rfusat.evaluation.datasheet import SURVIVING_SHARE, USABLE_RECALL
 from rfusat.reports.tables import Table, percent
 from rfusat.threats.balls import NORMS
 
@@ -78,6 +79,8 @@ def _class_warnings(results: Results) -> list[str]:
 
 def tables(results: Results) -> list[Table]:
     found = [_by_group(results)]
+    if results.get("datasheet"):
+        found.append(_datasheet(results))
     if stability := results.get("stability"):
         found.append(_stability(stability))
     if residuals := results.get("ulam_residuals"):
@@ -128,6 +131,28 @@ def _by_group(results: Results) -> Table:
         rows.append(["Balanced", "", *(percent(part["balanced"][m]) for _, m, part in columns)])
     first = snr_axis(results) if group == "snr" else "Class"
     return Table(caption(results), [first, "Samples", *(name for name, _, _ in columns)], rows)
+
+
+def _datasheet(results: Results) -> Table:
+    columns = {  # each one's heading, and the factor and the format of its figures
+        "recall": ("Recall (%)", 100, ".1f"),
+        "precision": ("Precision (%)", 100, ".1f"),
+        "robust_recall": ("Robust recall (%)", 100, ".1f"),
+        "usable_snr": (f"{USABLE_RECALL:.0%} recall from {snr_axis(results)}", 1, "g"),
+        "survived_psr": (f"PSR that {SURVIVING_SHARE:.0%} survive (dB)", 1, ".1f"),
+    }
+    shown = {key: column for key, column in columns.items() if key in results["datasheet"][0]}
+
+    def cell(estimate: Results, factor: int, form: str) -> str:
+        value, low, high = ("-" if v is None else f"{factor * v:{form}}" for v in estimate.values())
+        return "-" if estimate["value"] is None else f"{value} ({low} to {high})"
+
+    rows = [
+        [row["class"], *(cell(row[key], *column[1:]) for key, column in shown.items())]
+        for row in results["datasheet"]
+    ]
+    headings = ["Class", *(heading for heading, _, _ in shown.values())]
+    return Table("Each class, with 95% intervals", headings, rows)
 
 
 def _stability(stability: Results) -> Table:

@@ -12,6 +12,7 @@ from torch import Tensor
 from rfusat import __version__
 from rfusat.data.dataset import Dataset
 from rfusat.evaluation.accuracy import Evaluation
+from rfusat.evaluation.datasheet import datasheet
 from rfusat.evaluation.ladder import Ladder
 from rfusat.runs.recipe import FORMAT_VERSION
 from rfusat.training.course import Progression
@@ -62,6 +63,7 @@ class Results:
             **self._figures(main),
             "other_norm": self.other_norm and self._figures(self.other_norm),
             "majority": main.majority,
+            "datasheet": self._named(datasheet(main, self.minimal_psr)),
             "classes": self.classes,
             "dataset": self.dataset.name,
             "data_hash": self.dataset.hash,
@@ -108,8 +110,11 @@ class Results:
 
     def _accuracies(self, result: Evaluation) -> dict[str, Any]:
         figures = "natural", "robust", "frames", "by_snr", "balanced"
-        by_class = [row | {"class": self.classes[row["class"]]} for row in result.by_class]
+        by_class = self._named(result.by_class)
         return {name: getattr(result, name) for name in figures} | {"by_class": by_class}
+
+    def _named(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [row | {"class": self.classes[row["class"]]} for row in rows]
 
     def _curve(self) -> dict[str, Any]:
         threat = self.curve[0].threat
