@@ -12,6 +12,8 @@ from torch import nn
 
 import rfusat
 from benchmarks.timing import print_table
+from rfusat.jobs.opening import own_data
+from rfusat.progress import silent
 from rfusat.runs.folder import Run
 
 
@@ -60,7 +62,7 @@ FORMS = {
 
 def row(run, factory, frames):
     model = rfusat.load_model(run, factory)
-    test = rfusat.load_dataset(run.recipe.dataset).test.sample(frames)
+    test = own_data(run, run.recipe.data_dir, silent).test.sample(frames)
 
     def cell(form, method="auto"):
         with tempfile.TemporaryDirectory() as folder:

@@ -7,6 +7,8 @@ import click
 import rfusat
 from benchmarks import peers
 from benchmarks.timing import print_table
+from rfusat.jobs.opening import own_data
+from rfusat.progress import silent
 from rfusat.runs.folder import Run
 
 HEADINGS = ["Run", "Threat", "Natural", "PGD-20", "auto", "APGD-CE + APGD-T", "full"]
@@ -14,7 +16,7 @@ HEADINGS = ["Run", "Threat", "Natural", "PGD-20", "auto", "APGD-CE + APGD-T", "f
 
 def rows(run, frames, psrs):
     model = rfusat.load_model(run)
-    test = rfusat.load_dataset(run.recipe.dataset).test.sample(frames)
+    test = own_data(run, run.recipe.data_dir, silent).test.sample(frames)
     x, y = test.x, test.y
     if x.ndim == 3:
         x = peers.unit_rms(x)

@@ -10,7 +10,9 @@ from rfusat.compute.devices import pick_device
 from rfusat.compute.samples import Block
 from rfusat.defenses.bases import BASES
 from rfusat.defenses.ulam import CONDITIONS
+from rfusat.jobs.opening import own_data
 from rfusat.models.catalogue import MODELS
+from rfusat.progress import silent
 from rfusat.runs.folder import Run
 from rfusat.training.augmentation import augment_iq
 from rfusat.training.optimizers import Plan
@@ -82,7 +84,10 @@ def attacks(model, data):
 @click.argument("run")
 def main(run):
     torch.manual_seed(0)
-    data, model = rfusat.load_dataset(Run(run).recipe.dataset), rfusat.load_model(run).to(DEVICE)
+    data, model = (
+        own_data(Run(run), Run(run).recipe.data_dir, silent),
+        rfusat.load_model(run).to(DEVICE),
+    )
     frames = data.train.sample(128)
     print("Milliseconds per training step of 128 frames\n")
     print_table(

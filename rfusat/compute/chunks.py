@@ -7,9 +7,9 @@ on the free memory, since a seed must give the same figures on a busy machine.
 import torch
 from torch import Tensor
 
-# Numbers in a chunk's widest layer. A CPU's should stay in its cache.
-_CPU_ELEMENTS, _GPU_ELEMENTS = 1 << 20, 1 << 24
-_LEAST_STEP, _LEAST_COARSE_STEP = 8, 256
+# Float32 numbers in a chunk's widest layer. A CPU's should stay in its cache.
+_CPU_ELEMENTS, _GPU_ELEMENTS = 1 << 21, 1 << 24
+_LEAST_STEP, _GREATEST_STEP, _LEAST_COARSE_STEP = 8, 128, 256
 
 
 def chunk_size(widest_layer: int, device: torch.device) -> int:
@@ -24,7 +24,9 @@ def padded_size(count: int, chunk: int, coarse: bool = False) -> int:
     They are fewer still if `coarse`, for where a new shape costs more than idle rows.
     """
     ceiling = 1 << (count - 1 if coarse else count % chunk).bit_length()
-    step = max(_LEAST_COARSE_STEP, ceiling) if coarse else max(_LEAST_STEP, ceiling // 4)
+    step = min(max(_LEAST_STEP, ceiling // 4), _GREATEST_STEP)
+    if coarse:
+        step = max(_LEAST_COARSE_STEP, ceiling)
     return count + -count % min(step, chunk)
 
 

@@ -51,7 +51,7 @@ class Network(Subject):
 
     @cached_property
     def _rounded(self) -> "Network":
-        return replace(self, bf16=True).refreshed()
+        return replace(self, bf16=True, chunk=2 * self.chunk).refreshed()
 
     def refreshed(self) -> "Network":
         """Take note of weights that have changed."""
