@@ -84,10 +84,8 @@ def attacks(model, data):
 @click.argument("run")
 def main(run):
     torch.manual_seed(0)
-    data, model = (
-        own_data(Run(run), Run(run).recipe.data_dir, silent),
-        rfusat.load_model(run).to(DEVICE),
-    )
+    data = own_data(Run(run), Run(run).recipe.data_dir, silent)
+    model = rfusat.load_model(run).to(DEVICE)
     frames = data.train.sample(128)
     print("Milliseconds per training step of 128 frames\n")
     print_table(
