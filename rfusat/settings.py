@@ -59,8 +59,12 @@ class Settings:
 
     def to_mapping(self) -> dict[str, Any]:
         """The fields that have a value, ready for TOML or JSON."""
-        values = {spec.name: getattr(self, spec.name) for spec in fields(self)}
-        return {key: value for key, value in values.items() if value is not None}
+        return given({name: getattr(self, name) for name in self.names()})
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` without those that are None, which stands for "not set"."""
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from rfusat.cli.console import print_json, print_table, progress_bars
-from rfusat.cli.options import given, json_option, model_option, overwrite_option, settings_options
+from rfusat.cli.options import json_option, model_option, overwrite_option, settings_options
 from rfusat.jobs.deploying import Classification, Reception, classify
 from rfusat.reports.tables import Table, percent
+from rfusat.settings import given
 
 
 @click.command("classify")

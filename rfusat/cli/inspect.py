@@ -8,7 +8,6 @@ import click
 from rfusat.cli.console import print_json, print_table, progress_bars
 from rfusat.cli.options import (
     data_dir_option,
-    given,
     json_option,
     overwrite_option,
     settings_options,
@@ -21,6 +20,7 @@ from rfusat.jobs.inspecting import draw_gallery, inspect_dataset
 from rfusat.reports.gallery import check_format
 from rfusat.reports.tables import Table
 from rfusat.runs.domain import ThreatChoice, domain_of
+from rfusat.settings import given
 
 _BUDGET_FLAGS = ["norm", "psr", "eps", "eps_range"]
 

@@ -63,7 +63,3 @@ def settings_options(
         return command
 
     return decorate
-
-
-def given(flags: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}

@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 from rfusat.cli.console import print_json, progress_bars
-from rfusat.cli.options import given, json_option, overwrite_option, settings_options
+from rfusat.cli.options import json_option, overwrite_option, settings_options
 from rfusat.data.formats.store import read_summary
 from rfusat.jobs.simulating import Workers, simulate
+from rfusat.settings import given
 from rfusat.simulation.flowgraph import SHIPPED_FLOWGRAPHS
 from rfusat.simulation.settings import Simulation
 

@@ -6,9 +6,10 @@ import click
 
 from rfusat.cli.compare import print_comparison
 from rfusat.cli.console import print_json, print_table, progress_bars
-from rfusat.cli.options import given, json_option, settings_options
+from rfusat.cli.options import json_option, settings_options
 from rfusat.reports.tables import Table
 from rfusat.runs.recipe import Recipe
+from rfusat.settings import given
 from rfusat.studies.builtin import STUDIES
 from rfusat.studies.running import Scheduling, study
 

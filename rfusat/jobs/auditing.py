@@ -24,7 +24,8 @@ from rfusat.progress import Progress, silent
 from rfusat.reports.page import write_report
 from rfusat.runs.domain import domain_of
 from rfusat.runs.folder import Run, write_json
-from rfusat.runs.resolving import given, inherited
+from rfusat.runs.resolving import inherited
+from rfusat.settings import given
 from rfusat.subjects.network import Network, probe
 from rfusat.threats.threat import Threat
 from rfusat.training.loop import Trainer

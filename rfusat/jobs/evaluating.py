@@ -22,9 +22,9 @@ from rfusat.models.catalogue import describe
 from rfusat.progress import Progress, silent
 from rfusat.runs.domain import ThreatChoice, domain_of
 from rfusat.runs.folder import Run, load_model
-from rfusat.runs.resolving import given, inherited
+from rfusat.runs.resolving import inherited
 from rfusat.runs.tensors import fingerprint
-from rfusat.settings import convert, setting
+from rfusat.settings import convert, given, setting
 from rfusat.threats.budget import BUDGETS
 from rfusat.threats.threat import Threat
 

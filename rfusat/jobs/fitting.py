@@ -14,6 +14,7 @@ from rfusat.models.modes import deterministic
 from rfusat.runs.card import Card
 from rfusat.runs.folder import noise
 from rfusat.runs.model_files import FileModel
+from rfusat.settings import given
 
 _USUAL_LENGTHS = 128, 1024, 256, 512, 64, 32, 2048, 4096
 _USUAL_IMAGES = (3, 32, 32), (1, 28, 28)
@@ -60,7 +61,7 @@ def fitted_card(model: nn.Module, names: Sequence[str] | None, data: Dataset | N
         tuple(map(str, names or range(wiring.classes))),
         shape,
         batch=model.batch if isinstance(model, FileModel) else None,
-        **{key: value for key, value in rates.items() if value is not None},
+        **given(rates),
     )
 
 

@@ -15,7 +15,7 @@ from rfusat import __version__
 from rfusat.data.formats.store import check_destination, dataset_file, write_dataset
 from rfusat.errors import UserError
 from rfusat.progress import Progress, silent
-from rfusat.settings import Settings, setting
+from rfusat.settings import Settings, given, setting
 from rfusat.simulation.flowgraph import gnuradio_installed
 from rfusat.simulation.generator import Backend, Batch, FrameGenerator
 from rfusat.simulation.gnuradio_backend import GnuRadioBackend
@@ -48,7 +48,7 @@ def simulate(
     `settings` are the fields of `Simulation`, such as `backend` and `seed`. They take
     precedence over the TOML file `config`.
     """
-    settings = {key: value for key, value in settings.items() if value is not None}
+    settings = given(settings)
     simulation, resources = Simulation.load(config, settings), Workers(workers, timeout)
     path = dataset_file(out)
     check_destination(path, simulation.frames, simulation.frame_length, overwrite)

@@ -26,9 +26,10 @@ from rfusat.runs.card import Card
 from rfusat.runs.domain import domain_of, symmetries_of
 from rfusat.runs.folder import Run
 from rfusat.runs.recipe import Machine
-from rfusat.runs.resolving import Draft, given
+from rfusat.runs.resolving import Draft
 from rfusat.runs.results import Caveats
 from rfusat.runs.tensors import load_tensors, save_tensors
+from rfusat.settings import given
 from rfusat.signals.symmetries import UNMIRRORED
 from rfusat.training.course import Course
 

@@ -25,7 +25,8 @@ from rfusat.reports.transfer import FILES, write_transfer
 from rfusat.runs.domain import domain_of
 from rfusat.runs.folder import Run, load_model
 from rfusat.runs.recipe import FORMAT_VERSION
-from rfusat.runs.resolving import given, inherited
+from rfusat.runs.resolving import inherited
+from rfusat.settings import given
 from rfusat.threats.threat import Threat
 
 PathLike = str | os.PathLike[str]

@@ -18,10 +18,6 @@ from rfusat.threats.budget import override
 _ARCHITECTURE = ("model", "normalize", "euler_steps")
 
 
-def given(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None}
-
-
 @dataclass(frozen=True)
 class Draft:
     """A run's settings before the data are known. `recipe` is checked, and names the data."""

@@ -15,6 +15,7 @@ from rfusat.evaluation.accuracy import Evaluation
 from rfusat.evaluation.datasheet import datasheet
 from rfusat.evaluation.ladder import Ladder
 from rfusat.runs.recipe import FORMAT_VERSION
+from rfusat.settings import given
 from rfusat.training.course import Progression
 
 _MAX_CONFUSED_CLASSES = 128
@@ -72,7 +73,7 @@ class Results:
             "seed": main.attack.seed,
             "versions": versions | {"python": platform.python_version()},
             "format_version": FORMAT_VERSION,
-            **{key: value for key, value in optional.items() if value is not None},
+            **given(optional),
             **asdict(self.caveats),
             **(asdict(self.progression) if self.progression else {}),
         }

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from rfusat.threats.budget import BUDGETS, override
 
 MAX_RUNS = 10_000
 DEFAULT_SEEDS = (0, 1, 2)
-SETTINGS = ("recipe", *(spec.name for spec in fields(Recipe) if spec.name != "seed"))
+SETTINGS = ("recipe", *(name for name in Recipe.names() if name != "seed"))
 _SECTIONS = ("seeds", "grid", "baseline", "evaluations", "quick")
 
 Values = dict[str, Any]

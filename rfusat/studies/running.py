@@ -14,7 +14,7 @@ from rfusat.files import sole_writer
 from rfusat.progress import Progress, silent
 from rfusat.runs.folder import Run, read_json, write_json
 from rfusat.runs.recipe import FORMAT_VERSION
-from rfusat.settings import Settings, read_toml, setting
+from rfusat.settings import Settings, given, read_toml, setting
 from rfusat.studies.builtin import STUDIES, TIMED_STUDIES
 from rfusat.studies.estimate import Estimator
 from rfusat.studies.grid import Grid
@@ -61,7 +61,7 @@ def study(
     asked, folder = Scheduling(workers, slurm, minutes), Path(out).resolve()
     if sbatch and not asked.slurm:
         raise UserError("--sbatch options need --slurm.")
-    flags = {name: value for name, value in settings.items() if value is not None}
+    flags = given(settings)
     title, table = _read(source)
     grid = Grid.read(table, quick, flags)
     _check_folder(folder)
