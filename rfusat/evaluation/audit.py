@@ -71,7 +71,7 @@ def audit_network(
     network: Network,
     frames: Any,
     threat: Threat,
-    surrogate: Encounter | None = None,
+    surrogate: Encounter,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Audit:
@@ -96,9 +96,8 @@ def audit_network(
     white_box = min(pgd, accuracy("margin"))
     square = accuracy("square", steps=SQUARE_QUERIES)
     checks.append(_no_stronger("white-box beats black-box", "Square", square, white_box))
-    if surrogate:
-        transfer = naive.accuracy_on(surrogate.last_iterate(threat, seed), threat)
-        checks.append(_no_stronger("white-box beats transfer", "transfer", transfer, white_box))
+    transfer = naive.accuracy_on(surrogate.last_iterate(threat, seed), threat)
+    checks.append(_no_stronger("white-box beats transfer", "transfer", transfer, white_box))
     left = accuracy("pgd", threat.resized("psr", HUGE_PSR), steps=50)
     finding = f"PGD-50 leaves {left:.1%} at a PSR of {HUGE_PSR:+g} dB"
     passed = left <= MAX_ACCURACY_AT_HUGE_PSR

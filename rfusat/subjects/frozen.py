@@ -83,7 +83,8 @@ class Convolution(Frozen):
 
     def forward(self, h: Tensor) -> Tensor:
         (weight, bias), (stride, padding, dilation) = self.weights_for(h), self.geometry
-        planes = as_planes(h)
+        # With one channel, only `to` sets the strides that give a channels-last output.
+        planes = as_planes(h).to(memory_format=torch.channels_last)
         if self.block > 1:
             before, length = padding[1], h.shape[-1]
             strides = (length + 2 * before - self.conv.kernel_size[-1]) // self.block

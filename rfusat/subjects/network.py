@@ -1,7 +1,8 @@
 """A PyTorch model as a `Subject`, searched through autograd."""
 
+import io
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -120,7 +121,8 @@ def probe(model: nn.Module, x: Tensor) -> Network:
     chunk = chunk_size(max(widest or 0, _LEAST_GROWTH * probes[0].numel()), probes.device)
     plain = Network(model, probes, outputs.shape[1], chunk, widest is not None, probabilities)
     # A model can fail to be copied or to run in its new form in any way, and then has no view.
-    with suppress(Exception), full_precision(probes), deterministic(model):
+    quiet = redirect_stderr(io.StringIO())  # torch.fx prints what it raises
+    with suppress(Exception), quiet, full_precision(probes), deterministic(model):
         view = View(model, probabilities)
         if view.frozen and _agree(fast := replace(plain, view=view).refreshed(), plain):
             return fast

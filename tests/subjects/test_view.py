@@ -81,6 +81,32 @@ def test_a_view_is_derived_from_the_parts_that_can_be_traced():
     assert [type(layer).__name__ for layer in view.frozen] == ["Affine", *["Convolution"] * 2]
 
 
+class Flattening(nn.Module):
+    def __init__(self, branches):
+        super().__init__()
+        self.branches, self.conv, self.head = branches, nn.Conv2d(1, 4, (2, 3)), nn.Linear(120, 5)
+
+    def forward(self, x):
+        if self.branches and x.dim() == 2:
+            x = x[None]
+        return self.head(self.conv(x.view(-1, 1, 2, 32)).relu().view(x.size(0), -1))
+
+
+@pytest.mark.parametrize("branches", [False, True])
+def test_a_model_that_flattens_with_view_has_a_view(branches):
+    assert checked_against_autograd(seeded_model(partial(Flattening, branches))).view
+
+
+def test_a_view_that_fails_is_dropped_in_silence(capsys):
+    class Reinterpreting(nn.Sequential):
+        def forward(self, x):
+            return self[0](x).mean(2) + 0 * x.view(torch.int32).sum()
+
+    model = seeded_model(lambda: Reinterpreting(nn.Conv1d(2, 5, 3)))
+    assert checked_against_autograd(model).view is None
+    assert not capsys.readouterr().err
+
+
 def test_a_normalisation_that_cannot_be_traced_does_not_stop_the_folding():
     def layers():
         stem = UnitPower(), nn.Conv1d(2, 5, 3), nn.BatchNorm1d(5), nn.ReLU()
