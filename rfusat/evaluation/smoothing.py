@@ -65,8 +65,9 @@ def certified_radii(
 
     With an `aim`, drawing stops once that is proved or out of reach.
     """
-    # The leader is chosen on the draws that bound it, so all classes share the error rate.
-    rate, found = error_rate / smoothed.subject.classes, []
+    # The leader is chosen on the draws that bound it. Only a bound above 1/2 proves anything, and
+    # all classes together get a false one at most twice as often as one class can.
+    rate, found = error_rate / 2, []
     for rows in torch.arange(len(x)).split(_REPORTED_SAMPLES):
         if aim:
             part = Aim(aim.radius[rows].to(x), None if aim.y is None else aim.y[rows])

@@ -66,6 +66,14 @@ def test_stopping_early_keeps_the_error_rate_and_saves_most_draws():
     assert within.draws.double().mean() < 400 and hopeless.draws.double().mean() < 100
 
 
+@pytest.mark.parametrize("classes", [2, 9])
+def test_a_tie_between_two_classes_uses_the_error_rate_and_no_more(classes):
+    model, x = nn.Linear(2, classes, bias=False), torch.tensor([[20.0, 0.0]]).repeat(4000, 1)
+    model.weight.data = torch.tensor([[1.0, 1.0], [1.0, -1.0], *[[0.0, 0.0]] * (classes - 2)])
+    found = rfusat.certify(model, x, sigma=1, scale=1, draws=200, error_rate=0.1)
+    assert 0.06 < (found.radius > 0).double().mean() <= 0.1  # the true radius is zero
+
+
 def test_the_bound_is_clopper_and_pearsons():
     hits = [0, 1, 37, 99, 100]
     expected = [
