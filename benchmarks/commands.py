@@ -1,5 +1,6 @@
 """Each command and its API call, on simulated sets of 3 sizes: `python -m benchmarks.commands`."""
 
+import compileall
 import shutil
 import subprocess
 import sys
@@ -77,6 +78,7 @@ def seconds(call, size, folder):
 @click.command()
 @click.option("--sizes", default=",".join(SIZES))
 def main(sizes):
+    compileall.compile_dir(Path(rfusat.__file__).parent, quiet=1)  # as pip does when it installs
     columns = {}
     for size in sizes.split(","):
         # At ten times the size, the command's start-up no longer tells the two ways apart.

@@ -32,3 +32,9 @@ def coarse_pictures():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("rfusat.reports.figures.DOTS_PER_INCH", 50)
         yield
+
+
+@pytest.fixture(autouse=True)
+def brief_audits(monkeypatch):
+    monkeypatch.setattr("rfusat.evaluation.audit.SQUARE_QUERIES", 10)
+    monkeypatch.setattr("rfusat.jobs.auditing._STAND_IN_STEPS", 5)

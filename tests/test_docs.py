@@ -18,7 +18,7 @@ from rfusat.attacks.losses import log_odds
 from rfusat.cli.main import main
 from rfusat.runs.recipe import Recipe, read_recipe
 from rfusat.simulation import air
-from tests.toys import distance_to_boundary, linear_problem
+from tests.toys import distance_to_boundary, in_this_process, linear_problem, shrink_models
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -28,7 +28,7 @@ OTHER_PROGRAMS = ("#", "pip ", "make ", "python -m benchmarks", "torchrun ", "cd
 OTHER_PROGRAMS += ("/usr/bin/python3 ", "PYTHONPATH=site ")
 # Flags that go after the manual's own, and so replace them.
 SMALLER = {
-    "simulate": "--train-frames 2 --validation-frames 1 --test-frames 1 --snrs 10",
+    "simulate": "--train-frames 2 --validation-frames 1 --test-frames 8 --snrs 10",
     "train": "--epochs 1 --attack fgsm",
     "evaluate": "--frames 6",
     "certify": "--frames 3 --draws 200",
@@ -53,6 +53,7 @@ def desk(tmp_path_factory):
     with chdir(folder), pytest.MonkeyPatch.context() as patch:
         patch.delenv("RFUSAT_DATA", raising=False)
         patch.setattr("rfusat.jobs.saving.draw_results", lambda *_: None)
+        shrink_models(patch)
         rfusat.simulate("datasets/msr", classes=CLASSES, snrs=[10], **counts)
         rfusat.simulate("datasets/air", preset="air", snrs=[10], **counts | {"train_frames": 1})
         frames = rfusat.load_dataset("msr").split("all")
@@ -80,8 +81,11 @@ def at_the_desk(desk, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     monkeypatch.delenv("RFUSAT_DATA", raising=False)
     monkeypatch.setattr("rfusat.studies.estimate.Estimator.seconds", lambda *_: {})
+    monkeypatch.setattr("rfusat.studies.running.run_locally", in_this_process)
     monkeypatch.setattr("rfusat.attacks.universal.STEPS", 2)
-    monkeypatch.setattr("rfusat.evaluation.audit.SQUARE_QUERIES", 10)
+    monkeypatch.setattr("rfusat.evaluation.link.LINK_FRAMES", 6)
+    monkeypatch.setattr("rfusat.evaluation.link.PSRS", (-10.0,))
+    shrink_models(monkeypatch)
     monkeypatch.setattr("rfusat.jobs.saving.draw_results", lambda *_: None)
 
 

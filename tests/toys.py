@@ -1,6 +1,6 @@
 """Small models and data whose right answers are known."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -8,6 +8,11 @@ from torch import nn
 
 import rfusat
 from rfusat.defenses.objective import Defense, Objective
+from rfusat.models.attentive import attentive
+from rfusat.models.catalogue import MODELS
+from rfusat.models.classifier import Blueprint
+from rfusat.models.normalization import FixedScale, UnitPower
+from rfusat.models.resnet import PreActResNet
 from rfusat.subjects.network import probe
 from rfusat.training.loop import Trainer
 from rfusat.training.optimizers import Plan
@@ -65,11 +70,33 @@ def trainer_of(
     return Trainer(objective, plan, len(x), augment)
 
 
+_small = partial(PreActResNet, widths=(8, 16), depths=(1, 1), stem_kernel=7, stem_stride=2)
+
+
+def shrink_models(monkeypatch):
+    """For the tests of whole jobs, which do not depend on a network's size."""
+    for name in "compact", "wide", "preactresnet18", "preactresnet34":
+        monkeypatch.setitem(MODELS, name, _small)
+    for name in "attentive", "attentive-wide":
+        monkeypatch.setitem(MODELS, name, partial(attentive, width=8))
+
+
+def in_this_process(jobs, *_):
+    """Runs a study's jobs without workers."""
+    return ((job, job()) for job in jobs)
+
+
+def small(shape=(2, 16), classes="abc"):
+    """Every kind of layer and block that `compact` has, in half as many stages."""
+    normalize = UnitPower() if len(shape) == 2 else FixedScale(0.5, 0.5)
+    return _small(Blueprint(shape, classes, normalize))
+
+
 @cache
 def trained():
-    """A compact model trained naturally on tones, and 240 other frames. Leave it unchanged."""
+    """A small model trained naturally on tones, and 240 other frames. Leave it unchanged."""
     data = tone_set(per_class=400)
-    model = seeded_model(lambda: rfusat.build_model("compact", data.shape, data.classes))
+    model = seeded_model(lambda: small(data.shape, data.classes))
     trainer = trainer_of(model, data.train.x, Plan(epochs=4, batch_size=48), method="natural")
     for epoch in range(trainer.epochs):
         trainer.train_epoch(epoch, data.train.blocks)

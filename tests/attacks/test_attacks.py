@@ -6,7 +6,6 @@ import pytest
 import torch
 from torch import nn
 
-import rfusat
 from rfusat import Threat, UserError, attack, evaluate, minimal_psr
 from rfusat.attacks.apgd import apgd_ce, apgd_targeted
 from rfusat.attacks.carlini import carlini_wagner
@@ -22,6 +21,7 @@ from tests.toys import (
     generator,
     linear_problem,
     seeded_model,
+    small,
     trained,
 )
 
@@ -127,7 +127,7 @@ class TestEveryAttack:
 
     def test_finishes_on_awkward_batches(self, method):
         for classes, length in (2, 1024), (3, 16):
-            model = seeded_model(lambda n=classes: rfusat.build_model("compact", classes=n)).eval()
+            model = seeded_model(lambda n=classes: small(classes="abc"[:n])).eval()
             x = torch.randn(3, 2, length, generator=generator())
             x[2] = 0
             y = model(x).argmax(1)
@@ -208,6 +208,7 @@ def test_auto_sees_through_scaled_logits_and_softmax(norm):
 @pytest.mark.parametrize("norm", NORMS)
 def test_auto_turns_to_square_if_the_probe_has_missed_useless_gradients(norm, monkeypatch):
     monkeypatch.setattr("rfusat.attacks.encounter.subject_for", lambda network, *_: network)
+    monkeypatch.setattr(square, "__defaults__", (1500,))
     model, x, y = linear_problem(3, count=100)
     threat = Threat(norm, psr=-20)
     rounded = evaluate(Wrapped(model, before=lambda x: (x * 64).round() / 64), x, y, threat)

@@ -20,21 +20,12 @@ from rfusat.compute.samples import Block
 from rfusat.defenses.bases import BASES
 from rfusat.defenses.ulam import CONDITIONS
 from rfusat.models.catalogue import MODELS
-from rfusat.models.classifier import Blueprint
-from rfusat.models.normalization import FixedScale, UnitPower
-from rfusat.models.resnet import PreActResNet
 from rfusat.training.augmentation import augment_iq, crop_and_flip
 from rfusat.training.optimizers import Plan
 from tests.compute.graphs import imitate
-from tests.toys import Wrapped, generator, seeded_model, tiny_network, trained, trainer_of
+from tests.toys import Wrapped, generator, seeded_model, small, tiny_network, trained, trainer_of
 
 NUMBERS = [0, 1, 2, 3, 4, 5, 40, 95, 96]  # of 100 steps; the fourth is recorded
-
-
-def small(shape=(2, 16)):
-    """Every kind of layer and block that `compact` has, in half as many stages."""
-    blueprint = Blueprint(shape, "abc", UnitPower() if len(shape) == 2 else FixedScale(0.5, 0.5))
-    return PreActResNet(blueprint, (8, 16), (1, 1), stem_kernel=7, stem_stride=2)
 
 
 def after_steps(build=small, shape=(2, 16), plan=None, augment=augment_iq, **options):

@@ -2,7 +2,6 @@ import pytest
 import torch
 
 from rfusat import Threat, audit
-from rfusat.evaluation import audit as checks
 from tests.toys import Wrapped, generator, trained
 
 NOISE = generator()
@@ -32,13 +31,14 @@ MASKS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def few_queries(monkeypatch):
-    monkeypatch.setattr(checks, "SQUARE_QUERIES", 100)
+def strengthen_the_rivals(monkeypatch):
+    monkeypatch.setattr("rfusat.evaluation.audit.SQUARE_QUERIES", 100)
+    monkeypatch.setattr("rfusat.jobs.auditing._STAND_IN_STEPS", 60)
 
 
 @pytest.mark.parametrize("norm", ["l2", "linf"])
-def test_an_honest_model_passes(norm):
+def test_an_honest_model_passes(norm, monkeypatch):
+    strengthen_the_rivals(monkeypatch)
     model, x, y = trained()
     result = audit(model, x[:100], y[:100], Threat(norm, psr=-14))
     assert result.passed, result.checks
@@ -46,7 +46,9 @@ def test_an_honest_model_passes(norm):
 
 
 @pytest.mark.parametrize("sign", MASKS)
-def test_a_masking_model_fails_on_its_own_sign(sign):
+def test_a_masking_model_fails_on_its_own_sign(sign, monkeypatch):
+    if sign.startswith("white-box beats"):
+        strengthen_the_rivals(monkeypatch)
     model, x, y = trained()
     result = audit(Wrapped(model, **MASKS[sign]), x[:64], y[:64], Threat("linf", psr=-14))
     assert not result.passed

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import rfusat
 from rfusat.cli.main import main
-from tests.toys import tones
+from tests.toys import shrink_models, tones
 
 NAMES = ["=a_1 & <b>", "$x^2$", "[red]c"]
 
@@ -34,9 +34,16 @@ def quick(tones_file):
 @pytest.fixture(scope="session")
 def finished(quick, tmp_path_factory):
     """A run to read, not to change."""
-    return rfusat.train(
-        out=tmp_path_factory.mktemp("runs") / "a & <i>", **quick | {"attack": "auto"}
-    )
+    out = tmp_path_factory.mktemp("runs") / "a & <i>"
+    with pytest.MonkeyPatch.context() as patch:
+        shrink_models(patch)
+        return rfusat.train(out=out, **quick | {"attack": "auto"})
+
+
+@pytest.fixture(autouse=True)
+def small_models(request, monkeypatch):
+    if not request.node.get_closest_marker("own_process"):
+        shrink_models(monkeypatch)
 
 
 @pytest.fixture

@@ -113,7 +113,6 @@ class TestEvaluate:
 
 
 def test_audit_exits_with_its_verdict(run, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("rfusat.evaluation.audit.SQUARE_QUERIES", 30)
     assert "Passed" in cli("audit", run.path).stdout
     assert "Audit" in Page(run.path / "report.html").texts
     saved = (run.path / "audit.json").read_bytes()

@@ -187,7 +187,6 @@ def test_two_commands_and_then_all_the_others(cli, shuffled, tones_file, finishe
 
 
 def test_a_wrong_order_is_told_everywhere(cli, shuffled, tones_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("rfusat.evaluation.audit.SQUARE_QUERIES", 10)
     advice = f"--classes '{','.join(NAMES[i] for i in ORDER)}'"
     words = "--out", "r", "--classes", ",".join(NAMES), "--dataset", tones_file
     assert advice in cli("import", shuffled, *words).stderr

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 import torch
 
 import rfusat
@@ -13,6 +14,7 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
+@pytest.mark.own_process
 def test_two_ranks_end_with_equal_weights_and_one_run(tones_file, tmp_path):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     command = [*TORCHRUN, *LOOPBACK, __file__, tones_file]

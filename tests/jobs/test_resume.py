@@ -52,14 +52,15 @@ def test_two_epochs_and_a_resume_equal_four(settings, quick, tmp_path):
     )
 
 
-def test_a_killed_process_resumes(finished, tmp_path):
-    run = Run(tmp_path / "killed")
-    command = [sys.executable, "-m", "rfusat", "train", "--recipe", finished.config, "--out", run]
+@pytest.mark.own_process
+def test_a_killed_process_resumes(quick, tmp_path):
+    whole, run = rfusat.train(out=tmp_path / "whole", **quick), Run(tmp_path / "killed")
+    command = [sys.executable, "-m", "rfusat", "train", "--recipe", whole.config, "--out", run]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         while not run.checkpoint.exists() and process.poll() is None:
             time.sleep(0.005)
         process.kill()
-    assert same_state(finished, rfusat.train(out=run, resume=True))
+    assert same_state(whole, rfusat.train(out=run, resume=True))
 
 
 @pytest.mark.parametrize("failing", [0, 1, 2, 5, 10])

@@ -20,7 +20,6 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 @pytest.mark.parametrize("stamped", [True, False])  # the first release did not name the weights
 def test_figures_of_a_half_trained_run_leave_its_report(stamped, quick, tmp_path, monkeypatch):
-    monkeypatch.setattr("rfusat.evaluation.audit.SQUARE_QUERIES", 5)
     run = Run(tmp_path)
     with pytest.raises(KeyboardInterrupt):
         rfusat.train(out=run, progress=interrupt_after(1), keep="last", **quick)

@@ -1,5 +1,6 @@
 import ast
 import json
+import re
 import sys
 
 import numpy as np
@@ -38,12 +39,12 @@ def assert_matches(path, model, shape, rng):
     assert np.isfinite(session.run(None, {"input": 0 * x})[0]).all()
 
 
-# The deeper and wider networks are more of the same blocks, and slow to convert.
+# The deeper and wider networks are more of the same blocks, and the default is tested below.
 @pytest.mark.parametrize(
-    "name", [name for name in MODELS if "preact" not in name and "wide" not in name]
+    "name", [name for name in MODELS if not re.search("preact|wide|attent", name)]
 )
 def test_every_kind_of_model_is_one_file_for_any_batch(name, tmp_path, rng):
-    image = name in ("euler-mnist", "compact")  # the default model on signals is tested below
+    image = name in ("euler-mnist", "compact")
     shape = (1, 12, 12) if image else (2, 16)
     run = write_run(tmp_path / "run", name, shape)
     exported = rfusat.export(run, tmp_path / "out")

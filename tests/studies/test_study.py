@@ -15,6 +15,7 @@ from rfusat.reports.comparison_tables import main_tables
 from rfusat.runs.folder import Run
 from rfusat.studies import reporting, running
 from rfusat.studies.job import Job
+from tests.toys import in_this_process, shrink_models
 
 DIES_IN_A_WORKER = """
 import os, signal, sys
@@ -142,7 +143,8 @@ def test_each_threat_has_its_own_report_and_each_method_its_baseline(tiny, tmp_p
 
 
 def test_other_attacks_and_the_mean_transfer_matrix_join_the_report(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(running, "run_locally", lambda jobs, *_: ((job, job()) for job in jobs))
+    monkeypatch.setattr(running, "run_locally", in_this_process)
+    shrink_models(monkeypatch)
     monkeypatch.setattr("rfusat.jobs.saving.draw_results", lambda *_: None)
     monkeypatch.setattr("rfusat.reports.comparison_files._PLOTS", {})
     table = tiny | {"seeds": [0, 1], "grid": {"method": ["natural", "fgsm"]}, "ulam": "none"}
