@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Generator, Tensor
 
+from rfusat.compute.samples import pulled_back
 from rfusat.subjects.subject import Loss, Subject
 from rfusat.threats.balls import Ball
 from rfusat.threats.threat import Threat
@@ -33,7 +34,7 @@ class Attacker:
                 sent = delta.detach().requires_grad_()
                 arrived = channel.imagine(x, sent, self.generator)
             logits, slope = self.subject.gradient(arrived.detach(), loss, *labels)
-            slopes += torch.autograd.grad(arrived, sent, slope)
+            slopes.append(pulled_back(slope, arrived, sent))
         return logits, reduce(torch.add, slopes)
 
     def ascend(

@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 from rfusat.attacks.encounter import Encounter
 from rfusat.attacks.losses import cross_entropy
-from rfusat.compute.samples import draw, per_sample, unit
+from rfusat.compute.samples import draw, per_sample, pulled_back, unit
 from rfusat.threats.air import to_complex, to_rows
 from rfusat.threats.threat import Threat
 
@@ -52,7 +52,7 @@ def fitted_pattern(fitting: Encounter, threat: Threat, generator: Generator) -> 
         with torch.enable_grad():
             received = play(pattern.requires_grad_(), x[rows], radius[rows], generator)
         _, gradient = subject.gradient(received, _error_probability, safe[rows])
-        (slope,) = torch.autograd.grad(received, pattern, gradient.nan_to_num())
+        slope = pulled_back(gradient.nan_to_num(), received, pattern)
         momentum = 0.9 * momentum + unit(allowed(slope))
         pattern = unit(pattern.detach() + FIRST_STEP * (1 - done / STEPS) * unit(momentum))
     return pattern

@@ -49,3 +49,10 @@ def unit(x: Tensor) -> Tensor:
     """Each sample at length 1. Dividing by the peak first keeps tiny squares from underflowing."""
     x = x / per_sample(x.flatten(1).abs().amax(1), x).clamp_min(TINY)
     return x / lengths(x).clamp_min(TINY)
+
+
+@torch.enable_grad()
+def pulled_back(slope: Tensor, outputs: Tensor, inputs: Tensor) -> Tensor:
+    """A gradient in `inputs`, from its `slope` in their `outputs`."""
+    # Given the slope itself, autograd would spend a third of a second on importing SymPy.
+    return torch.autograd.grad((outputs * slope).sum(), inputs)[0]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rfusat.attacks.losses import rivals, targeted_margin
-from rfusat.compute.samples import pick
+from rfusat.compute.samples import pick, pulled_back
 from rfusat.progress import Progress, silent
 from rfusat.subjects.smoothed import Smoothed, space_for
 from rfusat.threats.balls import Ball
@@ -48,7 +48,7 @@ def attacked_answers(smoothed: Smoothed, ball: Ball, safe: Tensor) -> Tensor:
                 moved = (part.x + delta).requires_grad_()
                 noisy = smoothed.noisy(moved, ATTACK_DRAWS)
             _, slope = subject.gradient(noisy.detach(), targeted_margin, *labels)
-            delta = part.step(delta, torch.autograd.grad(noisy, moved, slope)[0], size)
+            delta = part.step(delta, pulled_back(slope, noisy, moved), size)
         answers[rows] = smoothed.votes(part.x + delta, VERDICT_DRAWS).argmax(1).to(x.device)
     return answers.cpu()
 
