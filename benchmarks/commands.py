@@ -34,18 +34,25 @@ CALLS = {
     "transfer": lambda *runs, **options: rfusat.transfer(runs, **options),
     "compare": lambda run, out: rfusat.compare([run], out=out),
 }
+# A child's peak memory starts at its parent's, so a small process stands between.
+WATCHER = """import resource, subprocess, sys
+print(subprocess.call(sys.argv[1:]), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def through_shell(name, *arguments, **options):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
     command = [sys.executable, "-m", "rfusat", name, *map(str, arguments), *flags]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode and name != "audit":  # which also exits with 1 for a finding
+    watched = [sys.executable, "-c", WATCHER, *command]
+    done = subprocess.run(watched, capture_output=True, text=True, check=False)
+    status, kilobytes = map(int, done.stdout.split()[-2:])
+    if status and name != "audit":  # which also exits with 1 for a finding
         raise click.ClickException(done.stderr)
+    return f" ({kilobytes / 2**20:.1f} GB)"
 
 
 def through_api(name, *arguments, **options):
     CALLS[name](*arguments, **options)
+    return ""
 
 
 def seconds(call, size, folder):
@@ -57,7 +64,8 @@ def seconds(call, size, folder):
     )
 
     def time(name, *arguments, **options):
-        return name, timed(partial(call, name, *arguments, **options))[0]
+        spent, memory = timed(partial(call, name, *arguments, **options))
+        return name, f"{spent:.1f}{memory}"
 
     yield time("simulate", out=data, backend="numpy", **cells)
     yield time("inspect", data)
@@ -88,7 +96,7 @@ def main(sizes):
                 columns[f"{size}, {way}"] = dict(seconds(call, size, Path(folder)))
     print_table(
         ["Seconds", *columns],
-        ([name, *(f"{column[name]:.1f}" for column in columns.values())] for name in CALLS),
+        ([name, *(column[name] for column in columns.values())] for name in CALLS),
     )
 
 
