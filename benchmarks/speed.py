@@ -28,7 +28,7 @@ SCALE = 8 if DEVICE.type == "cuda" else 1  # a GPU needs larger batches to be bu
 PRECISIONS = {"float32": "float32"} | ({"bf16": "auto"} if has_bf16(DEVICE) else {})
 L2, LINF = rfusat.Threat("l2"), rfusat.Threat("linf")
 # For PGD-20 and for auto.
-FRAMES = {"attentive": (4096, 1024), "plain": (4096, 1024), "preactresnet18": (512, 128)}
+FRAMES = {"attentive": (4096, 1024), "plain": (4096, 1024), "preactresnet18": (512, 384)}
 HEADINGS = [
     "Job",
     "Precision",
